@@ -1,0 +1,1 @@
+"""Tables, images, the audit, splits, the pixel store and batches."""

@@ -1,0 +1,37 @@
+"""What the readers find, whatever the layout."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One labelled image. Ids that the data does not give are None."""
+
+    image: str
+    path: Path
+    label: str
+    lesion: str | None = None
+    patient: str | None = None
+    split: str | None = None  # train, validation or test, where the user supplies a split
+    mask: Path | None = None
+    fields: dict[str, str] = field(default_factory=dict)  # the table's other columns, without empty cells
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A file that cannot be used."""
+
+    file: str
+    reason: str
+
+
+@dataclass
+class Manifest:
+    """Samples with unique image ids, sorted by id, and what could not be made into one."""
+
+    samples: list[Sample]
+    problems: list[Problem] = field(default_factory=list)  # rows without a file or without a label
+    unlisted: list[Path] = field(default_factory=list)  # images without a row
+    notes: list[str] = field(default_factory=list)  # which tables and columns were used
+    synthetic: bool = False

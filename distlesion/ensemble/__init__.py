@@ -1,0 +1,1 @@
+"""Chi2 weights, the layers and the rival combiners."""

@@ -1,0 +1,15 @@
+"""The names of the things that are ensembled."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Member:
+    """One head on one backbone."""
+
+    backbone: str  # a timm name, with or without its weights tag
+    head: str  # plain, channel, se, soft or linear
+
+    @property
+    def name(self) -> str:
+        return f"{self.backbone}/{self.head}"

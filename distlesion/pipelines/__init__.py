@@ -1,0 +1,1 @@
+"""Each method's stages, in order."""

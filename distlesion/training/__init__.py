@@ -1,0 +1,1 @@
+"""The training loop, device tuning and cohort planning. Nothing here imports Ray."""
