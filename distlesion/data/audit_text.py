@@ -1,0 +1,123 @@
+"""The audit in words."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from distlesion.data.findings import MIN_GROUPS
+
+if TYPE_CHECKING:
+    from distlesion.data.audit import Audit
+
+_SHOWN = 5  # cases per finding, and ids per case
+
+
+class Finding(NamedTuple):
+    sentence: str
+    cases: list[str]
+
+
+def summarise(audit: Audit) -> Iterator[Finding]:
+    """Each kind of finding, gravest first."""
+    if audit.problems:
+        yield Finding(
+            f"{_count(len(audit.problems), 'file')} cannot be used.",
+            [f"{problem.file}: {problem.reason}" for problem in audit.problems],
+        )
+    if audit.leaks:
+        yield Finding(
+            f"The supplied split leaks: it divides {_count(len(audit.leaks), 'group')} "
+            "of images that share a patient, lesion or picture.",
+            [
+                "; ".join(f"{split}: {_some(ids)}" for split, ids in leak.splits.items())
+                for leak in audit.leaks
+            ],
+        )
+    if audit.small_classes:
+        yield Finding(
+            f"Too small to split, with fewer than {MIN_GROUPS} groups: {_some(list(audit.small_classes))}.",
+            [],
+        )
+    if audit.conflicts:
+        yield Finding(
+            f"Labels conflict between images of the same lesion, for {_count(len(audit.conflicts), 'lesion')}.",
+            [_some([f"{image} ({label})" for image, label in labels.items()]) for labels in audit.conflicts],
+        )
+    if audit.duplicates:
+        yield Finding(
+            f"Found {_count(len(audit.duplicates), 'set')} of duplicate images "
+            f"({sum(map(len, audit.duplicates)):,} in all); each set is kept in one group.",
+            [
+                f"{_some(ids)} ({kind})"
+                for ids, kind in zip(audit.duplicates, audit.duplicate_kinds, strict=False)
+            ],
+        )
+    for group, size in Counter(audit.groups).most_common(1):
+        if size > max(20, len(audit.samples) / 4):
+            yield Finding(
+                f"Group {group} holds {size:,} of the {len(audit.samples):,} images, so splits will be uneven; "
+                "check the patient and lesion ids.",
+                [],
+            )
+    if audit.giveaways:
+        yield Finding(
+            "These table fields give the label away and must not be model inputs: "
+            f"{', '.join(giveaway.field for giveaway in audit.giveaways)}.",
+            [giveaway.example for giveaway in audit.giveaways],
+        )
+    if audit.unlisted:
+        yield Finding(
+            f"Left out for having no row in the table: {_count(len(audit.unlisted), 'image file')}.",
+            [str(path) for path in audit.unlisted],
+        )
+    for sentence in audit.skipped:
+        yield Finding(sentence, [])
+
+
+def describe(audit: Audit) -> str:
+    """A summary for the terminal."""
+    lines = [
+        f"{_count(len(audit.samples), 'synthetic image' if audit.synthetic else 'image')} "
+        f"in {_count(len(set(audit.groups)), 'group')}",
+        *(_wrap(note, "  ") for note in audit.notes),
+        "",
+        *_class_table(audit),
+        "",
+    ]
+    findings = list(summarise(audit))
+    for sentence, cases in findings:
+        lines += [_wrap(sentence, "- "), *(f"    {case}" for case in cases[:_SHOWN])]
+        if len(cases) > _SHOWN:
+            lines.append(f"    and {len(cases) - _SHOWN:,} more; --json lists them all")
+    if not findings:
+        lines.append("Nothing wrong was found.")
+    # Names come from the user's files, and must not steer the terminal.
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in "\n".join(lines))
+
+
+def _class_table(audit: Audit) -> list[str]:
+    groups = Counter(
+        label for label, _ in set(zip((s.label for s in audit.samples), audit.groups, strict=True))
+    )
+    width = max(map(len, ["class", *groups]))
+    return [f"  {'class':<{width}}   images   share   groups"] + [
+        f"  {label:<{width}}  {count:>7,}  {count / len(audit.samples):>6.1%}  {groups[label]:>7,}"
+        for label, count in sorted(audit.classes.items(), key=lambda item: -item[1])
+    ]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else "")
+
+
+def _wrap(text: str, lead: str) -> str:
+    return textwrap.fill(
+        text, 100, initial_indent=lead, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )

@@ -1,0 +1,86 @@
+"""Faults in the labels, the table and a supplied split that would spoil a result."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from distlesion.data.groups import Pair, by_group, components, sharing
+from distlesion.data.manifest import Sample
+
+MIN_GROUPS = 3  # one each for train, validation and test
+
+
+@dataclass(frozen=True)
+class Leak:
+    """A group whose images lie in several parts of the user's split."""
+
+    group: str
+    splits: dict[str, list[str]]  # split to image ids
+
+
+@dataclass(frozen=True)
+class Giveaway:
+    """A table field that tells the label, with its clearest case."""
+
+    field: str
+    example: str
+
+
+def find_leaks(samples: Sequence[Sample], groups: Sequence[str]) -> list[Leak]:
+    leaks = []
+    for group, members in sorted(by_group(samples, groups).items()):
+        splits = sorted({s.split for s in members if s.split})
+        if len(splits) > 1:
+            leaks.append(
+                Leak(group, {name: [s.image for s in members if s.split == name] for name in splits})
+            )
+    return leaks
+
+
+def find_conflicts(samples: Sequence[Sample], duplicates: Sequence[Pair]) -> list[dict[str, str]]:
+    """Image id to label, for each lesion or set of duplicates that has more than one label."""
+    lesions = components([*sharing(s.lesion for s in samples), *duplicates])
+    labelled = ({samples[i].image: samples[i].label for i in members} for members in lesions)
+    return [labels for labels in labelled if len(set(labels.values())) > 1]
+
+
+def find_small_classes(samples: Sequence[Sample], groups: Sequence[str]) -> dict[str, int]:
+    """The classes with too few groups to split, and how many they have."""
+    counts = Counter(label for label, _ in set(zip((s.label for s in samples), groups, strict=True)))
+    return {label: count for label, count in sorted(counts.items()) if count < MIN_GROUPS}
+
+
+def find_giveaways(samples: Sequence[Sample], groups: Sequence[str]) -> list[Giveaway]:
+    """Fields whose values settle the label for a tenth of the data, or for half of one class.
+
+    A value settles the label when chance would give it at least 7 rows of other classes, and it has at
+    most a fiftieth of that number. A group counts once per class: its rows are not independent.
+    """
+    rows = list({(group, s.label): s for s, group in zip(samples, groups, strict=True)}.values())
+    classes = Counter(row.label for row in rows)
+    giveaways = []
+    for field in sorted({name for row in rows for name in row.fields}):
+        cases: dict[str, Counter[str]] = defaultdict(Counter)
+        for row in rows:
+            cases[f"is '{row.fields[field]}'" if field in row.fields else "is empty"][row.label] += 1
+        # A measurement taken for one class alone, such as tumour thickness, tells by being there at all.
+        filled = {"is filled in": Counter(row.label for row in rows if field in row.fields)}
+        for view in (cases, filled):
+            if example := _clearest_case(view, classes):
+                giveaways.append(Giveaway(field, f"where {field} {example}"))
+                break
+    return giveaways
+
+
+def _clearest_case(cases: dict[str, Counter[str]], classes: Counter[str]) -> str | None:
+    settled: Counter[str] = Counter()
+    examples = []
+    for case, labels in cases.items():
+        [(label, count)] = labels.most_common(1)
+        expected = labels.total() * (1 - classes[label] / classes.total())
+        if expected >= 7 and labels.total() - count <= expected / 50:
+            settled[label] += count
+            examples.append((count, f"{case}, {count:,} of {labels.total():,} groups are {label}"))
+    if settled.total() >= classes.total() / 10 or any(n >= classes[c] / 2 for c, n in settled.items()):
+        return max(examples, default=(0, None))[1]
+    return None

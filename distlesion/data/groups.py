@@ -1,0 +1,58 @@
+"""Which images must stay on one side of a split."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from distlesion.data.manifest import Sample
+
+Pair = tuple[int, int]
+
+
+def sharing(keys: Iterable[Hashable | None]) -> list[Pair]:
+    """Pairs that link the positions with equal keys. None equals nothing."""
+    first: dict[Hashable, int] = {}
+    return [
+        (first[key], i) for i, key in enumerate(keys) if key is not None and first.setdefault(key, i) != i
+    ]
+
+
+def components(pairs: Iterable[Pair], count: int = 0) -> list[list[int]]:
+    """The sets that `pairs` link, in order. Positions below `count` that are in no pair stand alone."""
+    sets = DisjointSet(range(count))
+    for a, b in pairs:
+        sets.add(a)
+        sets.add(b)
+        sets.merge(a, b)
+    return sorted(sorted(members) for members in sets.subsets())
+
+
+def name_groups(samples: Sequence[Sample], duplicates: Iterable[Pair] = ()) -> list[str]:
+    """Each sample's group, named after its first patient id, else lesion id, else image id."""
+    links = [*sharing(s.patient for s in samples), *sharing(s.lesion for s in samples), *duplicates]
+    groups = components(links, len(samples))
+    sources = [_first_id([samples[i] for i in members]) for members in groups]
+    uses = Counter(name for _, name in sources)
+    names = [""] * len(samples)
+    for members, (kind, name) in zip(groups, sources, strict=True):
+        if uses[name] > 1:  # patient 7 and image 7 are different groups
+            while (name := f"{kind} {name}") in uses:
+                pass
+        for i in members:
+            names[i] = name
+    return names
+
+
+def by_group(samples: Sequence[Sample], groups: Sequence[str]) -> dict[str, list[Sample]]:
+    members = defaultdict(list)
+    for sample, group in zip(samples, groups, strict=True):
+        members[group].append(sample)
+    return dict(members)
+
+
+def _first_id(samples: list[Sample]) -> tuple[str, str]:
+    for kind in ("patient", "lesion"):
+        if ids := [name for sample in samples if (name := getattr(sample, kind)) is not None]:
+            return kind, min(ids)
+    return "image", min(sample.image for sample in samples)
