@@ -147,8 +147,8 @@ def test_duplicates_are_pictured_within_bounds_and_conflicts_first(tmp_path):
         (0.0, 0.05, "ensemble did not help"),
         (-0.02, -0.01, "ensemble did not help"),
         (0.05, 1e-16, "weights did not help"),
-        (0.05, 0.01, "no more than one image"),
-        (0.05, 0.03, "is ahead on"),
+        (0.05, 0.01, "one image could undo"),
+        (0.05, 0.03, "beat averaging"),
     ],
 )
 def test_verdict_claims_no_more_than_the_figures(best_member, average, words):

@@ -45,6 +45,7 @@ def render_report(
         beats_chance=test["balanced_accuracy"] > 1 / len(counts) + wording.TIE,
         one_image=one_image,
         leads=leads,
+        beaten_by=sum(lead < -wording.TIE for lead in leads.values()),
         chi2_verdict=wording.chi2_verdict(leads, one_image),
         fitted_on="Out-of-fold" if metrics["run"]["protocol"] == "kfold" else "Validation",
         roc=roc_charts(test_probabilities, test_labels, metrics["classes"]),

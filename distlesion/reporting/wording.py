@@ -12,8 +12,8 @@ def chi2_verdict(leads: dict[str, float], one_image: float) -> str:
     if leads["average"] < TIE:
         return "The ensemble beat its best member, but Chi2 weights did not help."
     if min(leads["best_member"], leads["average"]) < one_image + TIE:
-        return "The Chi2 ensemble is ahead, by no more than one image can change."
-    return "The Chi2 ensemble is ahead on these test images."
+        return "Chi2 is ahead, but one image could undo its lead."
+    return "Chi2 beat averaging and the best member on these test images."
 
 
 def percent(value: float | None, digits: int = 1) -> str:
