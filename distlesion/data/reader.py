@@ -1,31 +1,212 @@
-"""One reader for every layout: folders and tables in, a manifest out."""
+"""One reader for every layout: folders and tables in, a manifest out. It opens no image."""
 
-import csv
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from distlesion.data import layouts
 from distlesion.data.discover import absolute, find_images
-from distlesion.data.manifest import Manifest, Problem, Sample
+from distlesion.data.folders import Folder, folder_split, has_classes, match_masks, scan
+from distlesion.data.lookup import ImageIndex
+from distlesion.data.manifest import Manifest
+from distlesion.data.merge import merge
+from distlesion.data.names import column_key, fold, some
+from distlesion.data.rows import Row, folder_rows, id_column, table_rows
 from distlesion.data.settings import ReaderSettings
+from distlesion.data.sources import Source, find_labels, open_source, report_unused
+from distlesion.data.tables import Table
 from distlesion.errors import UserError
 
 
 def read_manifest(sources: Sequence[str | Path], settings: ReaderSettings) -> Manifest:
-    manifest = Manifest([])
-    for root in map(absolute, sources):
-        table = root / "HAM10000_metadata.csv"
-        if not table.is_file():
-            raise UserError(f"{root} holds no HAM10000_metadata.csv; give a folder that does.")
-        files = {path.stem: path for path in find_images([root]) if path.parent.name != "masks"}
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            for row in csv.DictReader(file):
-                image, label, lesion = row.pop("image_id"), row.pop("dx"), row.pop("lesion_id")
-                if path := files.pop(image, None):
-                    fields = {key: value for key, value in row.items() if value}
-                    manifest.samples.append(Sample(image, path, label, lesion or None, fields=fields))
-                else:
-                    manifest.problems.append(Problem(image, "no such image file"))
-        manifest.unlisted += files.values()
-        manifest.synthetic |= (root / "SYNTHETIC.txt").exists()
-    manifest.samples.sort(key=lambda sample: sample.image)
-    return manifest
+    """Read and merge folders and tables. A folder of bare images serves the tables given with it."""
+    if not sources:
+        raise UserError("No data was given; name a folder of images or a table.")
+    opened = [open_source(path, settings) for path in dict.fromkeys(map(absolute, sources))]
+    if not any(source.unreadable and not source.tables for source in opened):
+        layouts.check_columns([table for source in opened for table in source.tables], settings)
+    for source in opened:
+        find_labels(source, settings)
+    reading = _Reading(opened, settings)
+    rows = {source: reading.from_tables(source) for source in opened if source.labels}
+    taken = {row.path for found in rows.values() for row in found}
+    for source in opened:
+        if source not in rows:
+            rows[source] = reading.without_labels(source, taken)
+    return reading.finish([row for source in opened for row in rows[source]])
+
+
+def _setting_folder(settings: ReaderSettings, name: str) -> Path:
+    path = absolute(getattr(settings, name))
+    if not path.is_dir():
+        raise UserError(f"data.{name}={path} is not a folder; give the folder that holds the {name}.")
+    return path
+
+
+class _Reading:
+    """Pairs each table with its images, and keeps track of what was looked at."""
+
+    def __init__(self, sources: list[Source], settings: ReaderSettings) -> None:
+        self.sources, self.settings = sources, settings
+        self.scan = cache(scan)
+        self.given = [self.scan(_setting_folder(settings, "images"))] if settings.images else []
+        self.folders: dict[Folder, None] = {}  # those whose images belong to the data
+        self.indexes: dict[tuple[tuple[Folder, ...], Path | None], ImageIndex] = {}
+        self.used: dict[Table, str] = {}  # each with its column of ids
+        self.notes: list[str] = []
+
+    def from_tables(self, source: Source) -> list[Row]:
+        """The rows of a source's tables, from the first place that has any of their images."""
+        searched: list[Folder] = []
+        for folders in self._places(source):
+            searched += folders
+            found = {table: self._read(source, table, folders) for table in source.labels}
+            if any(found.values()):
+                _refuse_disagreement(found)
+                return [row for rows in found.values() for row in rows] + self._extras(source, folders)
+        if (
+            source.folder
+            and has_classes(source.folder)
+            and not any(layouts.candidates(table, "id", self.settings) for table in source.labels)
+        ):  # a list of the classes, say, beside class folders
+            source.labels = {}
+            return self.without_labels(source, set())
+        table = next(iter(source.labels))
+        where = some([str(folder.root) for folder in searched])
+        if not any(folder.images for folder in searched):
+            raise UserError(f"{where} holds no images for {table.name}; set data.images to their folder.")
+        example = next(path.name for folder in searched for path in folder.images)
+        raise UserError(
+            f"No row of {table.name} names an image in {where} (such as {example}); set data.images to "
+            f"their folder, or data.id_column to one of {some(list(table.columns), 12)}."
+        )
+
+    def without_labels(self, source: Source, taken: set[Path | None]) -> list[Row]:
+        """The rows of class folders. A source that only served another one has just its extras."""
+        folder = source.folder
+        if folder and not taken.isdisjoint(folder.images):
+            return self._extras(source, (folder,))
+        if not folder and any(table.path == source.path for table in self.used):
+            return []
+        if folder and has_classes(folder):
+            rows, note = folder_rows(folder, self.settings)
+            self.notes.append(note)
+            return self._placed(rows, folder.root, (folder,)) + self._extras(source, (folder,))
+        if source.tables and not (folder and source.unreadable):
+            raise layouts.no_label_error(source.tables[0])
+        if source.unreadable:
+            raise next(iter(source.unreadable.values()))
+        if folder and folder.images:
+            raise UserError(
+                f"Nothing labels the images in {source.path}; give their table as data too, "
+                "or sort them into one folder per class."
+            )
+        raise UserError(f"{source.path} holds no images or tables; give the folder that does, unpacked.")
+
+    def finish(self, rows: list[Row]) -> Manifest:
+        listed = {row.path for row in rows if row.label is not None}
+        manifest = merge(rows, self.settings)
+        manifest.notes[:0] = dict.fromkeys(self.notes)
+        report_unused(self.sources, self.used, manifest)
+        if copies := {path for index in self.indexes.values() for path in index.copies} - listed:
+            manifest.notes.append(f"{len(copies):,} files are second copies of an image and are not used.")
+        if runs := [str(run) for folder in self.folders for run in folder.runs]:
+            manifest.notes.append(f"Earlier runs are not read as data: {some(runs)}.")
+        images = {path for folder in self.folders for path in folder.images}
+        manifest.unlisted = sorted(images - listed - copies, key=str)
+        homes = [source.path if source.folder else source.path.parent for source in self.sources]
+        manifest.synthetic = any(folder.synthetic for folder in self.folders) or any(
+            (home / "SYNTHETIC.txt").is_file() for home in homes
+        )
+        self._add_masks(manifest, images | {sample.path for sample in manifest.samples})
+        return manifest
+
+    def _places(self, source: Source) -> Iterator[tuple[Folder, ...]]:
+        """Where a source's images may be, likeliest first. Numbered files fit any table, so order matters."""
+        unlabelled = [other.folder for other in self.sources if other.folder and not other.labels]
+        bare = [folder for folder in unlabelled if folder.images and not has_classes(folder)]
+        if sum(bool(other.labels) for other in self.sources) == 1 and (self.given or bare):
+            yield (*self.given, *bare, *([source.folder] if source.folder and not self.given else []))
+            return
+        yield (source.folder or self.scan(source.path.parent),)
+        yield from (tuple(folders) for folders in (self.given + bare, unlabelled) if folders)
+
+    def _index(self, folders: tuple[Folder, ...], within: Path | None) -> ImageIndex:
+        if (folders, within) not in self.indexes:
+            images = {path: levels for folder in folders for path, levels in folder.images.items()}
+            if within:
+                images = {path: images[path] for path in self.scan(within).images if path in images}
+            self.indexes[folders, within] = ImageIndex(images)
+        return self.indexes[folders, within]
+
+    def _read(self, source: Source, table: Table, folders: tuple[Folder, ...]) -> list[Row]:
+        """A table's rows, or none if it names no image here. One in a subfolder looks there first."""
+        home = table.path.parent
+        nested = any(folder.root in home.parents for folder in folders)
+        labels = source.labels.get(table, [])
+        for within in (home, None) if nested else (None,):
+            index = self._index(folders, within)
+            ids = id_column(table, index, self.settings) if labels else self._extra_id_column(table, index)
+            if ids:
+                rows, note = table_rows(table, ids, labels, index, self.settings)
+                self.notes.append(note)
+                self.used[table] = ids
+                origin = home if within and source.folder else source.path
+                return self._placed(rows, origin, folders)
+        return []
+
+    def _extra_id_column(self, table: Table, index: ImageIndex) -> str | None:
+        """A table without labels must name its images plainly: numbers under `id` may be patients."""
+        names = layouts.candidates(table, "id", self.settings)
+        names += table.find(*dict.fromkeys(self.used.values()))
+        for name in names:
+            cells = table.columns[name]
+            plain = name in names[:1] and (column_key(name) != "id" or table.find(self.settings.id_column))
+            if (plain or not "".join(cells).isdigit()) and index.count(cells, table.path.parent):
+                return name
+        return None
+
+    def _extras(self, source: Source, folders: tuple[Folder, ...]) -> list[Row]:
+        """The rows of tables that add patients, lesions, a split or fields, but no labels."""
+        tables = [table for table in source.tables if table not in source.labels]
+        return [row for table in tables for row in self._read(source, table, folders)]
+
+    def _placed(self, rows: list[Row], origin: Path, folders: tuple[Folder, ...]) -> list[Row]:
+        self.folders.update(dict.fromkeys(folders))
+        split = cache(folder_split)
+        for row in rows:
+            row.origin = origin
+            for folder in folders:
+                if row.path and (levels := folder.images.get(row.path)) is not None:
+                    # The last folder may be a class such as "patch test".
+                    is_class = levels and row.label and fold(levels[-1]) == fold(row.label)
+                    row.folder_split = split(folder.root, levels[:-1] if is_class else levels)
+        return rows
+
+    def _add_masks(self, manifest: Manifest, images: set[Path]) -> None:
+        if self.settings.masks:
+            masks = find_images([_setting_folder(self.settings, "masks")])
+        else:
+            masks = [mask for folder in self.folders for mask in folder.masks]
+        if masks or self.settings.masks:
+            matched = match_masks(images - set(masks), masks)
+            manifest.samples = [replace(sample, mask=matched.get(sample.path)) for sample in manifest.samples]
+            manifest.unlisted = sorted(set(manifest.unlisted) - set(masks), key=str)
+            count = sum(sample.mask is not None for sample in manifest.samples)
+            manifest.notes.append(f"{len(set(masks)):,} files are masks; {count:,} images have one.")
+
+
+def _refuse_disagreement(tables: dict[Table, list[Row]]) -> None:
+    """Tables in one source that label most shared images differently are alternatives, not parts."""
+    first: dict[Path, tuple[Table, str]] = {}
+    for table, rows in tables.items():
+        labels = {row.path: fold(row.label) for row in rows if row.path and row.label}
+        shared = [path for path in labels if path in first]
+        differing = [first[path][0] for path in shared if first[path][1] != labels[path]]
+        if len(differing) > len(shared) / 2:
+            remedy = "choose one with data.sheet" if table.sheet else "give the right one as the data"
+            raise UserError(
+                f"{differing[0].name} and {table.name} label the same images differently; {remedy}."
+            )
+        first.update((path, (table, label)) for path, label in labels.items())

@@ -1,8 +1,26 @@
 """The `data.*` settings that say how to read a user's folders and tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
 class ReaderSettings:
-    skip_bad: bool = False
+    skip_bad: bool = False  # go on without the files and rows that cannot be used
+    images: str | None = None  # folder of the images, where they do not lie with their table
+    masks: str | None = None  # folder of the lesion masks, where they do not lie beside the images
+    id_column: str | None = None  # column that names each image's file
+    label_column: str | None = None  # column that holds the class
+    onehot_columns: list[str] = field(default_factory=list)  # or one column of 0 and 1 per class
+    lesion_column: str | None = None  # column of lesion ids
+    patient_column: str | None = None  # column of patient ids
+    split_column: str | None = None  # column of train, validation and test
+    keep_split: bool = True  # false ignores a split that the data supplies
+    shared_ids: bool = False  # true if equal patient or lesion ids in two sources mean the same one
+    # Label to class, or to null to leave it out. YAML reads some labels as numbers, hence Any.
+    label_map: dict[Any, str | None] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)  # keep only these, after the label map
+    class_level: int | None = None  # which level of nested folders names the class; 1 is the outermost
+    patient_level: int | None = None  # which level of nested folders names the patient
+    sheet: str | None = None  # the only sheet to read from a workbook
+    encoding: str = "utf-8-sig"  # of text tables; the default is UTF-8 with or without a byte-order mark

@@ -1,0 +1,129 @@
+"""What a folder holds: images, masks and tables, and the classes that its subfolders name."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from distlesion.data.discover import is_image, walk
+from distlesion.data.names import MASK_ENDING, holds_masks, id_key, is_container, some, split_in
+from distlesion.data.settings import ReaderSettings
+from distlesion.data.tables import is_table
+from distlesion.errors import UserError
+
+Levels = tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Folder:
+    root: Path
+    images: dict[Path, Levels] = field(default_factory=dict)  # each with its folders below the root
+    masks: list[Path] = field(default_factory=list)
+    tables: list[Path] = field(default_factory=list)
+    runs: list[Path] = field(default_factory=list)  # our own output, which is not data
+    synthetic: bool = False
+
+
+def scan(root: Path) -> Folder:
+    found = Folder(root)
+    for folder, names in walk(root):
+        levels = folder.parts[len(root.parts) :]
+        if levels and {"config.yaml", "splits.csv"} <= set(names):
+            found.runs.append(folder)
+        if any(folder.is_relative_to(run) for run in found.runs):
+            continue
+        found.synthetic |= "SYNTHETIC.txt" in names
+        all_masks = holds_masks(*levels)
+        for name in names:
+            if not is_image(name):
+                found.tables += [folder / name] if is_table(name) else []
+            elif all_masks or MASK_ENDING.search(name.rpartition(".")[0]):
+                found.masks.append(folder / name)
+            else:
+                found.images[folder / name] = levels
+    if is_container(root.name) and found.images and not found.masks:  # as in images/ beside masks/
+        beside = (path for path in sorted(root.parent.glob("*/")) if holds_masks(path.name))
+        found.masks = [top / name for path in beside for top, names in walk(path) for name in names]
+        found.masks = [path for path in found.masks if is_image(path.name)]
+    return found
+
+
+def folder_split(root: Path, levels: Levels) -> str | None:
+    """The split that an image's folders name."""
+    names = [name for name in (root.name,) if is_container(name)] + list(levels)
+    return next(filter(None, map(split_in, reversed(names))), None)
+
+
+def class_levels(folder: Folder) -> dict[Levels, Levels]:
+    """For each folder of images, the names on the way to it that may be classes."""
+    named = {
+        levels: tuple(
+            name
+            for depth, name in enumerate(levels, 1)
+            if not is_container(name) and not (depth < len(levels) and split_in(name))
+        )
+        for levels in dict.fromkeys(folder.images.values())
+    }
+    # Unpacking an archive often adds one folder around everything.
+    while len({names[0] for names in named.values() if names}) == 1 and max(map(len, named.values())) > 1:
+        named = {levels: names[1:] for levels, names in named.items()}
+    return named
+
+
+def has_classes(folder: Folder) -> bool:
+    """Whether subfolders name classes. A lone one beside other images, such as thumbnails/, does not."""
+    named = set(class_levels(folder).values())
+    return len(named - {()}) > 1 or (len(named) == 1 and () not in named)
+
+
+def folder_labels(folder: Folder, settings: ReaderSettings) -> dict[Levels, tuple[str, str | None]]:
+    """For each folder of images, its class (empty if it has none) and its patient."""
+    named = class_levels(folder)
+    depth = max(map(len, named.values()))
+    for setting in ("class_level", "patient_level"):
+        if (level := getattr(settings, setting)) is not None and level < 1:
+            raise UserError(f"data.{setting}={level} is no level of folders; 1 is the outermost.")
+        if level and level > depth > 1:
+            raise UserError(f"data.{setting}={level} is too deep for {folder.root}; choose 1 to {depth}.")
+    if depth > 1 and not settings.class_level:
+        choices = (
+            f"{n + 1} for {some(sorted({names[n] for names in named.values() if len(names) > n}), 3)}"
+            for n in range(depth)
+        )
+        raise UserError(
+            f"The folders in {folder.root} are nested, so the class is unclear; "
+            f"set data.class_level to {', or '.join(choices)}."
+        )
+
+    def at(names: Levels, level: int | None) -> str | None:
+        return " ".join(names[level - 1].split()) if level and level <= len(names) else None
+
+    label, patient = (settings.class_level, settings.patient_level) if depth > 1 else (1, None)
+    return {levels: (at(names, label) or "", at(names, patient)) for levels, names in named.items()}
+
+
+def match_masks(images: Iterable[Path], masks: Iterable[Path]) -> dict[Path, Path]:
+    """Each image's mask: the one of its name in the matching folder, or the only one of that name."""
+
+    @cache
+    def place(folders: Levels) -> Levels:
+        kept = (split_in(name) or "" if is_container(name) or holds_masks(name) else name for name in folders)
+        return tuple(filter(None, kept))
+
+    by_name: dict[str, list[Path]] = defaultdict(list)
+    by_place: dict[tuple[Levels, str], list[Path]] = defaultdict(list)
+    for mask in dict.fromkeys(masks):
+        name = MASK_ENDING.sub("", mask.stem)
+        by_name[id_key(name)].append(mask)
+        by_place[place(mask.parts[:-1]), name].append(mask)
+    keys = {image: id_key(image.stem) for image in images} if by_name else {}
+    namesakes = Counter(keys.values())
+    matched = {}
+    for image, key in keys.items():
+        found = by_name[key]
+        if len(found) > 1 or namesakes[key] > 1:
+            found = by_place[place(image.parts[:-1]), image.stem]
+        if len(found) == 1:
+            matched[image] = found[0]
+    return matched

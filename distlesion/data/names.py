@@ -1,0 +1,70 @@
+"""What the names of files, folders and columns say, and when two spellings are one name."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+}
+_PICTURE_WORDS = {"image", "images", "img", "imgs", "photos", "pictures", "input", "jpeg", "jpg", "png"}
+_FILLER_WORDS = _PICTURE_WORDS | {"data", "dataset", "dir", "ham", "isic", "part", "set", "task"}
+_MASK_WORDS = {"mask", "masks", "segmentation", "segmentations"}
+MASK_ENDING = re.compile(r"[-_ .](segmentation|mask|seg)$", re.IGNORECASE)
+# Ids that the ISIC Archive and its contributors issue mean the same in every data set.
+PUBLIC_ID = re.compile(r"(ISIC|HAM|BCN|MSK\d|IL|IP)_\d{7}(_downsampled)?", re.IGNORECASE)
+
+
+def fold(text: str) -> str:
+    """Text without the differences of letter case and of how accents are stored."""
+    return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+def column_key(name: str) -> str:
+    """`Image ID`, `image_id` and `imageId` are one column name."""
+    return re.sub(r"[\W_]", "", fold(name))
+
+
+def id_key(text: str) -> str:
+    """An id without what spreadsheets and ISIC 2019 change: leading zeros and `_downsampled`."""
+    key = fold(text).removesuffix("_downsampled")
+    return key.lstrip("0") or "0" if key.isdigit() else key
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+@lru_cache(maxsize=4096)
+def split_in(name: str) -> str | None:
+    """The split that a name such as `skin_val.csv` mentions, if it mentions just one."""
+    splits = {SPLITS[word] for word in _words(name) if word in SPLITS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def without_split(name: str) -> str:
+    """What `skin_train.csv` and `skin_test.csv` have in common."""
+    return re.sub(r"[a-z]+", lambda word: "" if word[0] in SPLITS else word[0], name.lower())
+
+
+@lru_cache(maxsize=4096)
+def is_container(name: str) -> bool:
+    """Whether a folder, such as `images` or `train_set`, only holds things and names no class."""
+    words = _words(name)
+    return bool(words) and words <= _FILLER_WORDS | SPLITS.keys()
+
+
+@lru_cache(maxsize=4096)
+def holds_masks(*folders: str) -> bool:
+    """Whether nested folders, outermost first, hold masks. The innermost name that tells decides."""
+    for words in map(_words, reversed(folders)):
+        if words & (_MASK_WORDS | _PICTURE_WORDS):
+            return bool(words & _MASK_WORDS)
+    return False
+
+
+def some(names: list[str], limit: int = 5) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

@@ -1,0 +1,107 @@
+"""Open what the user gave as data, and tell the tables of labels from the others."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from distlesion.data import layouts
+from distlesion.data.discover import is_image, walk
+from distlesion.data.folders import Folder, scan
+from distlesion.data.manifest import Manifest, Problem
+from distlesion.data.names import fold, some
+from distlesion.data.settings import ReaderSettings
+from distlesion.data.tables import Table, is_table, read_tables
+from distlesion.errors import UserError, nearest
+
+# Tables that come with the public downloads, or that `predict` writes, and describe no single image.
+_OTHER_FILES = re.compile(r"^hmnist_|submission", re.IGNORECASE)
+_OTHER_COLUMNS = ("isic_id_paired", "image_b", "prediction")
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
+
+
+@dataclass(eq=False)
+class Source:
+    path: Path
+    folder: Folder | None  # None where the source is a table
+    tables: list[Table] = field(default_factory=list)  # of a table: it and those beside it
+    labels: dict[Table, list[str]] = field(default_factory=dict)  # the tables that label, and their columns
+    unreadable: dict[Path, UserError] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+
+
+def open_source(path: Path, settings: ReaderSettings) -> Source:
+    if path.is_dir():
+        folder = scan(path)
+        source, files = Source(path, folder), folder.tables
+    elif not path.exists():
+        raise UserError(f"{path} does not exist; give a folder of images or a table.")
+    elif path.suffix.lower() in _ARCHIVES:
+        raise UserError(f"{path} is an archive; unpack it and give the folder.")
+    elif is_image(path.name):
+        raise UserError(f"{path} is a single image; give a folder of images or a table.")
+    else:
+        beside = [path.parent / name for name in next(walk(path.parent))[1] if is_table(name)]
+        source, files = Source(path, None), list(dict.fromkeys([path, *beside]))
+    for file in files:
+        if file != path and _OTHER_FILES.search(file.name):
+            source.ignored.append(str(file))
+            continue
+        try:
+            tables = read_tables(file, layouts.expected_columns(settings), settings.encoding)
+        except UserError as error:
+            if file == path:
+                raise
+            source.unreadable[file] = error
+            continue
+        if file == path and not tables:
+            raise UserError(f"{path} is empty; give a table with a header and a row for each image.")
+        for table in tables:
+            other_sheet = settings.sheet and table.sheet and fold(table.sheet) != fold(settings.sheet)
+            if other_sheet or (file != path and table.find(*_OTHER_COLUMNS) and not _labels(table, settings)):
+                source.ignored.append(table.location)
+            else:
+                source.tables.append(table)
+        sheets = [table.sheet for table in tables if table.sheet]
+        if settings.sheet and sheets and fold(settings.sheet) not in map(fold, sheets):
+            wrong = f"{file} has no sheet {settings.sheet}; {nearest(settings.sheet, sheets)}"
+            source.unreadable[file] = UserError(wrong)
+            if file == path:
+                raise source.unreadable[file]
+    return source
+
+
+def _labels(table: Table, settings: ReaderSettings) -> bool:
+    return all(layouts.candidates(table, role, settings) for role in ("id", "label"))
+
+
+def find_labels(source: Source, settings: ReaderSettings) -> None:
+    """Fill `source.labels`. Beside a table that was named, other tables only add fields."""
+    own = [table for table in source.tables if source.folder or table.path == source.path]
+    chosen = [table for table in own if layouts.has_chosen_label(table, settings)]
+    for table in chosen or own:
+        if table.rows and (columns := layouts.label_columns(table, settings)):
+            source.labels[table] = columns
+    if not source.folder:
+        rivals = [table for table in source.tables if table not in own and _is_rival(table, settings)]
+        source.ignored += [table.location for table in rivals]
+        source.tables = [table for table in source.tables if table not in rivals]
+
+
+def _is_rival(table: Table, settings: ReaderSettings) -> bool:
+    """A table with labels of its own is another data set, whose ids may only happen to be alike."""
+    return bool(layouts.candidates(table, "label", settings)) or layouts.has_chosen_label(table, settings)
+
+
+def report_unused(sources: list[Source], used: Iterable[Table], manifest: Manifest) -> None:
+    """An unreadable table in a data folder is a problem, since it may hold the patient ids."""
+    for source in sources:
+        for file, error in source.unreadable.items():
+            if source.folder:
+                manifest.problems.append(Problem(str(file), str(error)))
+            else:
+                manifest.notes.append(f"Not used: {error}")
+    seen = {table.location for source in sources for table in source.tables}
+    seen.update(name for source in sources for name in source.ignored)
+    if unused := sorted(seen - {table.location for table in used}):
+        manifest.notes.append(f"Tables not used: {some(unused, 10)}.")
