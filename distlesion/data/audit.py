@@ -1,6 +1,5 @@
 """What a data set holds and what is wrong with it. The audit reports; its caller decides what stops a run."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -8,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from distlesion.data import audit_text, findings
+from distlesion.data.duplicates.embedding import Embedder
+from distlesion.data.duplicates.search import search
 from distlesion.data.findings import Giveaway, Leak
-from distlesion.data.groups import components, name_groups, sharing
-from distlesion.data.images import BadImage, decode, read_file
+from distlesion.data.groups import name_groups
 from distlesion.data.manifest import Manifest, Problem, Sample
+
+_SYNTHETIC = "Generated pictures are checked for copies, but not for other photographs of one lesion."
 
 
 @dataclass(frozen=True)
@@ -67,31 +69,23 @@ def audit(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Audit:
     """Decode every image, group those that belong together, and check the labels and the table."""
-    samples, digests, problems = [], [], list(manifest.problems)
-    for sample in sorted(manifest.samples, key=lambda sample: sample.image):
-        try:
-            data = read_file(sample.path)
-            decode(data, 32)
-        except BadImage as error:
-            problems.append(Problem(str(sample.path), str(error)))
-        else:
-            samples.append(sample)
-            digests.append(hashlib.sha256(data).hexdigest())
-    links = sharing(digests)
-    groups = name_groups(samples, links)
-    duplicates = components(links)
+    embedder = None if manifest.synthetic else Embedder(weights, download)
+    found = search(sorted(manifest.samples, key=lambda sample: sample.image), embedder, progress)
+    samples, sets = found.samples, found.sets()
+    groups = name_groups(samples, found.links)
     return Audit(
         samples=samples,
-        digests=digests,
+        digests=[picture.digest for picture in found.fingerprints],
         groups=groups,
-        problems=problems,
-        duplicates=[[samples[i].image for i in members] for members in duplicates],
-        duplicate_kinds=["identical"] * len(duplicates),
+        problems=sorted([*manifest.problems, *found.problems], key=lambda problem: problem.file),
+        duplicates=[images for images, _ in sets],
+        duplicate_kinds=[kind for _, kind in sets],
         leaks=findings.find_leaks(samples, groups),
-        conflicts=findings.find_conflicts(samples, links),
+        conflicts=findings.find_conflicts(samples, found.links),
         small_classes=findings.find_small_classes(samples, groups),
         giveaways=findings.find_giveaways(samples, groups),
         unlisted=sorted(manifest.unlisted),
-        notes=list(manifest.notes),
+        notes=[*manifest.notes, *([_SYNTHETIC] if manifest.synthetic else [])],
+        skipped=found.skipped,
         synthetic=manifest.synthetic,
     )

@@ -43,7 +43,7 @@ def summarise(audit: Audit) -> Iterator[Finding]:
         )
     if audit.conflicts:
         yield Finding(
-            f"Labels conflict between images of the same lesion, for {_count(len(audit.conflicts), 'lesion')}.",
+            f"Images of one lesion have conflicting labels in {_count(len(audit.conflicts), 'case')}.",
             [_some([f"{image} ({label})" for image, label in labels.items()]) for labels in audit.conflicts],
         )
     if audit.duplicates:
@@ -58,8 +58,8 @@ def summarise(audit: Audit) -> Iterator[Finding]:
     for group, size in Counter(audit.groups).most_common(1):
         if size > max(20, len(audit.samples) / 4):
             yield Finding(
-                f"Group {group} holds {size:,} of the {len(audit.samples):,} images, so splits will be uneven; "
-                "check the patient and lesion ids.",
+                f"Group {group} holds {size:,} of the {len(audit.samples):,} images, "
+                "so splits will be uneven; check the patient and lesion ids.",
                 [],
             )
     if audit.giveaways:

@@ -1,0 +1,1 @@
+"""Duplicates by content: identical pictures, copies, and other photographs of one lesion."""

@@ -1,0 +1,94 @@
+"""A picture's look as a vector, from the early stages of a small pretrained network."""
+
+import hashlib
+import threading
+from concurrent.futures import Executor, Future
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+BACKBONE = "regnety_002"
+SIZE = (176, 132)
+PATIENCE = 30.0  # seconds to wait for the hub; the weights are 13 MB
+_BATCH = 8
+
+
+class Embedder:
+    """Imports torch and looks for weights only when the first picture needs them."""
+
+    def __init__(self, weights: str | None, download: bool) -> None:
+        self.weights, self.download = weights, download
+
+    @cached_property
+    def name(self) -> str:
+        """The cache's name for these embeddings. It follows the content of a user's own weights."""
+        if not self.weights:
+            return BACKBONE
+        folder = Path(self.weights).expanduser()
+        files = [*folder.glob(f"{BACKBONE}*.safetensors"), *folder.glob(f"{BACKBONE}*/*.safetensors")]
+        content = b"".join(path.read_bytes() for path in sorted(files) if path.is_file())
+        return f"{BACKBONE} {hashlib.sha256(content).hexdigest()[:16]}"
+
+    @property
+    def remedy(self) -> str:
+        return f"put them in {self.weights}" if self.weights else "run the audit where it can reach the hub"
+
+    @property
+    def ready(self) -> bool:
+        """Whether there are weights. Asking loads them."""
+        return self._model is not None
+
+    def embed(self, pictures: list[np.ndarray], pool: Executor) -> list[np.ndarray]:
+        """A float16 vector for each uint8 picture of SIZE."""
+        import torch
+
+        # Every batch has one shape and one thread, so a vector does not depend on its companions.
+        padded = np.stack(pictures + pictures[:1] * (-len(pictures) % _BATCH))
+        threads = torch.get_num_threads()
+        try:
+            batches = list(pool.map(self._forward, np.split(padded, len(padded) // _BATCH)))
+        finally:
+            torch.set_num_threads(threads)
+        return list(np.concatenate(batches)[: len(pictures)])
+
+    def _forward(self, batch: np.ndarray) -> np.ndarray:
+        import torch
+
+        torch.set_num_threads(1)
+        model = self._model
+        mean, std = (255 * torch.tensor(model.pretrained_cfg[key]) for key in ("mean", "std"))
+        moments = []
+        with torch.inference_mode():
+            x = model.stem(((torch.from_numpy(batch) - mean) / std).permute(0, 3, 1, 2))
+            # The last stage describes the kind of lesion; the earlier ones tell one lesion from another.
+            for stage in (model.s1, model.s2, model.s3):
+                x = stage(x)
+                centre = x.mean((2, 3), keepdim=True)
+                moments += [centre.flatten(1), (x - centre).square().mean((2, 3)).sqrt()]
+            return torch.cat(moments, 1).half().numpy()
+
+    @cached_property
+    def _model(self) -> Any:
+        import torch
+
+        from distlesion.models.backbones import create_backbone
+        from distlesion.models.weights import MissingWeights, find_weights
+
+        found: Future[Path] = Future()
+
+        def look() -> None:
+            try:
+                found.set_result(find_weights(BACKBONE, self.weights, self.download))
+            except Exception as error:
+                found.set_exception(error)
+
+        # A daemon, because a firewall that drops packets would hold the hub's client for minutes.
+        threading.Thread(target=look, daemon=True).start()
+        try:
+            path = found.result(PATIENCE)
+        except (MissingWeights, TimeoutError):
+            return None
+        with torch.random.fork_rng(devices=[]):
+            return create_backbone(BACKBONE, SIZE[0], path).eval().to(memory_format=torch.channels_last)
