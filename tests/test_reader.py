@@ -67,6 +67,8 @@ def test_ham10000_from_dataverse(make, name, separator):
     assert each(manifest, "label") == ["mel", "mel", "nv"]
     assert [mask and mask.name for mask in each(manifest, "mask")] == [f"{A}_segmentation.png", None, None]
     assert not (manifest.problems or manifest.unlisted or any(each(manifest, "split")))
+    make("d/ISIC2018_Task3_Test_Images/ISIC_0000009.jpg")
+    assert each(read("d"), "split") == ["train", "train", "train", "test"]
 
 
 @pytest.mark.parametrize("source", ["d", "d/HAM10000_metadata.csv"])

@@ -105,6 +105,12 @@ def test_another_encoding_is_a_setting(folder):
     assert read(folder, encoding="utf-16") == EXPECTED
 
 
+@pytest.mark.parametrize(("one", "zero"), [("1.000e+00", "0.000e+00"), ("TRUE", "FALSE"), ("1", "")])
+def test_one_hot_marks(folder, one, zero):
+    (folder / "t.csv").write_text(f"image,wart,mole\n001,{one},{zero}\n002,{zero},{one}\n")
+    assert [s.label for s in read_manifest([folder], ReaderSettings()).samples] == ["wart", "mole"]
+
+
 def test_row_numbers_from_r_have_no_header_cell(tmp_path):
     (tmp_path / "t.tsv").write_text('"image"\t"dx"\n"1"\t"a"\t"mel"\n"2"\t"b"\t"nv"\n')
     assert read_tables(tmp_path / "t.tsv", {"image"})[0].columns["dx"] == ["mel", "nv"]
@@ -112,7 +118,15 @@ def test_row_numbers_from_r_have_no_header_cell(tmp_path):
 
 @pytest.mark.parametrize(
     ("cell", "tidied"),
-    [(" a\xa0 b ", "a b"), ("45,5", "45.5"), ("1.0", "1"), ("1,000", "1,000"), ("N/A", ""), ("007", "007")],
+    [
+        (" a\xa0 b ", "a b"),
+        ("45,5", "45.5"),
+        ("1.0", "1"),
+        ("1,000", "1,000"),
+        ("N/A", ""),
+        ("007", "007"),
+        ("#REF!", ""),
+    ],
 )
 def test_tidy(cell, tidied):
     assert tidy(cell) == tidied
@@ -127,6 +141,7 @@ def test_tidy(cell, tidied):
         ("t.csv", 'image,dx\n001,"mel\n002,nv\n', "Row 2 .* quotes"),
         ("t.csv", "image,dx,DX\n001,mel,nv\n", "two different columns"),
         ("t.csv", "001.jpg,mel\n002.jpg,nv\n003.jpg,nv\n", "no header"),
+        ("t.csv", "image,dx\n001,\n", "dx of t.csv is empty"),
         ("t.xlsx", "image,dx\n", "as a workbook"),
         ("t.parquet", "image,dx\n", "as Parquet"),
     ],

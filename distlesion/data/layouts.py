@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from distlesion.data.discover import is_image
 from distlesion.data.names import PUBLIC_ID, SPLITS, column_key, fold, some, split_in
@@ -25,7 +26,7 @@ DEFAULT_LABELS = {
     "image_id lesion_id dx": "dx",  # HAM10000
 }
 ISIC_CLASSES = ("MEL", "NV", "BCC", "AK", "AKIEC", "BKL", "DF", "VASC", "SCC", "UNK")
-_MARKS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+_MARKS = {"true": True, "yes": True, "false": False, "no": False, "": False}
 _NO_ID = {"", "none", "unknown", "unk", "missing", "not available", "-1"}
 
 
@@ -81,15 +82,24 @@ def _filled(table: Table, names: str) -> list[str]:
     return [name for name in table.find(*names.split()) if any(table.columns[name])]
 
 
+@lru_cache(maxsize=256)
+def _mark(cell: str) -> bool | None:
+    """A one-hot cell's meaning, if it has one."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(fold(cell)))
+    except ValueError:
+        return _MARKS.get(fold(cell))
+
+
 def _onehot_columns(table: Table) -> list[str]:
     roles = table.find(*" ".join(COLUMNS.values()).split())
     others = [name for name in table.columns if name not in roles and not is_index(name)]
-    binary = [name for name in others if all(cell.lower() in _MARKS for cell in set(table.columns[name]))]
+    binary = [name for name in others if None not in map(_mark, set(table.columns[name]))]
     isic = table.find(*ISIC_CLASSES)
     # Among other fields, columns of 0 and 1 may as well be sex or site, unless they bear a class's name.
     if len(binary) > 1 and (binary == others or isic) and set(isic) <= set(binary):
         rows = zip(*(table.columns[name] for name in binary), strict=True)
-        if sum(sum(_MARKS[cell.lower()] for cell in row) == 1 for row in rows) > 0.9 * len(table.rows):
+        if sum(list(map(_mark, row)).count(True) == 1 for row in rows) > 0.9 * len(table.rows):
             return binary
     return [name for name in others if name in isic] if len(isic) > 1 else []
 
@@ -115,7 +125,7 @@ def read_labels(table: Table, columns: list[str]) -> tuple[list[str], list[str]]
         return labels, [f"{filled:,} empty cells of {columns[0]} take the level above"] * bool(filled)
     labels = []
     for row in zip(*(table.columns[name] for name in columns), strict=True):
-        marks = [_MARKS.get(cell.lower()) for cell in row]
+        marks = list(map(_mark, row))
         labels.append(columns[marks.index(True)] if marks.count(True) == 1 and None not in marks else "")
     return labels, [f"{name} marks no row, so it is no class" for name in columns if name not in labels]
 
@@ -152,6 +162,8 @@ def no_label_error(table: Table) -> UserError:
         return UserError(f"{table.path} has no rows below its header; add one for each image.")
     if any(is_image(name) or PUBLIC_ID.fullmatch(name) for name in table.columns):
         return UserError(f"{table.name} has no header; add a first row of column names, such as image,label.")
+    if empty := table.find(*COLUMNS["label"].split()):
+        return UserError(f"The column {empty[0]} of {table.name} is empty; fill it or set data.label_column.")
     few = [name for name, cells in table.columns.items() if 1 < len(set(cells)) <= min(50, len(cells) - 1)]
     return UserError(
         f"No column of {table.name} is known as the label; set data.label_column (or data.onehot_columns) "

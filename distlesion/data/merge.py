@@ -25,8 +25,7 @@ def merge(rows: list[Row], settings: ReaderSettings) -> Manifest:
         _join_ids(images, role, notes)
     _number_lesions_by_patient(rows, notes)
     if settings.keep_split:
-        _take_suggested_split(images, "table_split", "the tables' names", notes)
-        _take_suggested_split(images, "folder_split", "the folders' names", notes)
+        _take_suggested_split(images, notes)
     for group in images:
         if isinstance(made := _sample(group), Sample):
             manifest.samples.append(made)
@@ -150,14 +149,20 @@ def _number_lesions_by_patient(rows: list[Row], notes: list[str]) -> None:
                 row.lesion = f"{row.patient}/{row.lesion}"
 
 
-def _take_suggested_split(images: list[list[Row]], hint: str, evidence: str, notes: list[str]) -> None:
+def _take_suggested_split(images: list[list[Row]], notes: list[str]) -> None:
     """Names give a split only if they set some images aside: `Training` on everything does not."""
-    images = [group for group in images if not any(row.split for row in group)]
-    found = {frozenset(getattr(row, hint) for row in group) - {None} for group in images}
-    if len(found) > 1 and frozenset.union(*found) - {"train"}:
-        notes.append(f"The split comes from {evidence}; data.keep_split=false ignores it.")
-        for row in (row for group in images for row in group):
-            row.split = getattr(row, hint)
+    rest = unsplit = [group for group in images if not any(row.split for row in group)]
+    for hint, evidence in (("table_split", "tables'"), ("folder_split", "folders'")):
+        found = {frozenset(getattr(row, hint) for row in group) - {None} for group in rest}
+        if len(found) > 1 and frozenset.union(*found) - {"train"}:
+            notes.append(f"The split comes from the {evidence} names; data.keep_split=false ignores it.")
+            for row in (row for group in rest for row in group):
+                row.split = getattr(row, hint)
+            rest = [group for group in rest if not any(row.split for row in group)]
+    if 0 < len(rest) < len(unsplit):
+        notes.append(f"{len(rest):,} images that no name sets aside are for training.")
+        for group in rest:
+            group[0].split = "train"
 
 
 def _sample(group: list[Row]) -> Sample | Problem:

@@ -15,6 +15,7 @@ from distlesion.errors import UserError
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _HEADER_WITHIN = 30  # rows
 _EMPTY = {"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "-", "\u2013", "\u2014", "?", "."}
+_EMPTY |= {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 # Three digits after the mark may be thousands, so such numbers stay as they are.
 _DECIMAL = re.compile(r"(-?\d+)[.,](\d{1,2}|\d{4,})")
 
@@ -107,13 +108,14 @@ def _sheets(path: Path) -> Iterator[tuple[str, Grid]]:
 
     try:
         with CalamineWorkbook.from_path(path) as workbook:
-            sheets = [workbook.get_sheet_by_name(name) for name in workbook.sheet_names]
+            merged = path.suffix.lower() != ".ods"
+            sheets = [workbook.get_sheet_by_name(n, load_merged_cells=merged) for n in workbook.sheet_names]
     except CalamineError as error:
         raise UserError(f"Cannot read {path} as a workbook ({error}); save it again as .xlsx.") from error
     for sheet in sheets:
         grid = [[str(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
         # A patient id in a merged cell belongs to every row that the cell spans.
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for (top, left), (bottom, _) in (merged and sheet.merged_cell_ranges) or ():
             for row in grid[top + 1 : bottom + 1]:
                 row[left : left + 1] = grid[top][left : left + 1]
         yield sheet.name, grid
