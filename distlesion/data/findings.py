@@ -54,7 +54,8 @@ def find_giveaways(samples: Sequence[Sample], groups: Sequence[str]) -> list[Giv
     """Fields whose values settle the label for a tenth of the data, or for half of one class.
 
     A value settles the label when chance would give it at least 7 rows of other classes, and it has at
-    most a fiftieth of that number. A group counts once per class: its rows are not independent.
+    most a fiftieth of that number. In a small table, values that each have one class pool their evidence.
+    A group counts once per class: its rows are not independent.
     """
     rows = list({(group, s.label): s for s, group in zip(samples, groups, strict=True)}.values())
     classes = Counter(row.label for row in rows)
@@ -75,10 +76,14 @@ def find_giveaways(samples: Sequence[Sample], groups: Sequence[str]) -> list[Giv
 def _clearest_case(cases: dict[str, Counter[str]], classes: Counter[str]) -> str | None:
     settled: Counter[str] = Counter()
     examples = []
+    share = {label: count / classes.total() for label, count in classes.items()}
+    exact = all(len(labels) == 1 for labels in cases.values()) and (
+        sum((n - 1) * (1 - share[label]) for labels in cases.values() for label, n in labels.items()) >= 7
+    )
     for case, labels in cases.items():
         [(label, count)] = labels.most_common(1)
-        expected = labels.total() * (1 - classes[label] / classes.total())
-        if expected >= 7 and labels.total() - count <= expected / 50:
+        expected = labels.total() * (1 - share[label])
+        if (exact or expected >= 7) and labels.total() - count <= expected / 50:
             settled[label] += count
             examples.append((count, f"{case}, {count:,} of {labels.total():,} groups are {label}"))
     if settled.total() >= classes.total() / 10 or any(n >= classes[c] / 2 for c, n in settled.items()):

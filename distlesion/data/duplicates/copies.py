@@ -1,56 +1,67 @@
 """Copies of one picture: recompressed, resized, mirrored or turned by right angles. Needs no weights."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
+from PIL import Image
 from scipy import fft, ndimage
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
+from distlesion.data.duplicates.pairs import compare
+from distlesion.data.duplicates.scan import Fingerprint
 from distlesion.data.duplicates.workspace import THREADS, Workspace
 from distlesion.data.groups import Pair
 
 NEIGHBOURS = 8
 # How far the thumbnails of copies may differ, in grey levels.
-MAX_SIGNATURE = 1.5
-MAX_COLOUR = 3.0  # root mean square
+MAX_SIGNATURE = 1.2
+MAX_COLOUR = 3.5  # root mean square
 MAX_PIXEL = 8.0
-MIN_DETAIL = 0.7  # correlation
+MIN_DETAIL = 0.5  # correlation
+# The last test, on the pictures themselves.
+GRAIN_SIDE = 128
+MIN_GRAIN = 0.2
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def find_copies(thumbnails: Sequence[np.ndarray], work: Workspace) -> list[Pair]:
-    """Pairs that link the sets of copies."""
-    if len(thumbnails) < 2:
+def find_copies(pictures: Sequence[Fingerprint], work: Workspace) -> list[Pair]:
+    """Pairs that link the sets of copies. Each test is dearer than the one before, and sees fewer pairs."""
+    if len(pictures) < 2:
         return []
-    signatures = np.concatenate(
-        [_signatures(np.stack(chunk)) for chunk in work.chunks("Finding copies", thumbnails, 2048)]
-    )
+
+    def alike(pairs: Sequence[Pair]) -> np.ndarray:
+        return _alike(*(np.stack([pictures[i].thumbnail for i in side]) for side in zip(*pairs, strict=True)))
+
+    chunks = work.chunks("Comparing thumbnails", _near(pictures, work))
+    candidates = [pair for chunk in chunks for pair in compress(chunk, alike(chunk))]
+    grain = compare("Confirming copies", pictures, candidates, _grey, _shared_grain, work)
+    sets, links = DisjointSet(range(len(pictures))), []
+    for a, b in candidates:
+        # The two sets' representatives must be alike as well, or a series of look-alikes would chain.
+        if grain[a, b][0] >= MIN_GRAIN and sets[a] != sets[b] and alike([(sets[a], sets[b])])[0]:
+            sets.merge(a, b)
+            links.append((a, b))
+    return links
+
+
+def _near(pictures: Sequence[Fingerprint], work: Workspace) -> list[Pair]:
+    """Pairs with nearly the same signature, closest first."""
+    chunks = work.chunks("Finding copies", [picture.thumbnail for picture in pictures], 2048)
+    signatures = np.concatenate([_signatures(np.stack(chunk)) for chunk in chunks])
     # The search is approximate (eps), which keeps it fast. It reliably finds a neighbour that is much
     # nearer than the rest, as a copy is.
     distances, nearest = KDTree(signatures).query(
         signatures, NEIGHBOURS + 1, eps=2, distance_upper_bound=MAX_SIGNATURE, workers=THREADS
     )
-    rows, ranks = np.nonzero(np.isfinite(distances) & (nearest != np.arange(len(nearest))[:, None]))
-    closest_first = np.argsort(distances[rows, ranks], kind="stable")
-    pairs = np.sort(np.c_[rows, nearest[rows, ranks]][closest_first], axis=1)
-    candidates = list(dict.fromkeys(map(tuple, pairs.tolist())))
-
-    def check(pairs: Sequence[tuple[int, ...]]) -> np.ndarray:
-        return are_copies(*(np.stack([thumbnails[i] for i in side]) for side in zip(*pairs, strict=True)))
-
-    sets, links = DisjointSet(range(len(thumbnails))), []
-    for chunk in work.chunks("Comparing copies", candidates):
-        for (a, b), alike in zip(chunk, check(chunk), strict=True):
-            # The two sets' representatives must match as well, or a series of look-alikes would chain.
-            if alike and sets[a] != sets[b] and ((sets[a], sets[b]) == (a, b) or check([(sets[a], sets[b])])):
-                sets.merge(a, b)
-                links.append((a, b))
-    return links
+    rows, ranks = np.nonzero(np.isfinite(distances))
+    pairs = np.c_[rows, nearest[rows, ranks]][np.argsort(distances[rows, ranks], kind="stable")]
+    return list(dict.fromkeys((min(a, b), max(a, b)) for a, b in pairs.tolist() if a != b))
 
 
-def are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For two stacks of thumbnails, whether each pair agrees in colour, at every pixel and in fine detail."""
     grey, other = first @ _LUMA, second @ _LUMA
     copies = np.zeros(len(first), bool)
@@ -82,3 +93,25 @@ def _detail(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Correlation of fine detail. It is clipped, so skin texture counts as much as a lesion's outline."""
     a, b = (np.clip(grey - ndimage.uniform_filter(grey, 3, axes=(1, 2)), -1, 1) for grey in (first, second))
     return (a * b).sum(axis=(1, 2)) / (np.linalg.norm(a, axis=(1, 2)) * np.linalg.norm(b, axis=(1, 2)) + 1)
+
+
+def _grey(image: Image.Image) -> Image.Image:
+    side = min(GRAIN_SIDE, *image.size)
+    return image.convert("L").resize((side, side), Image.Resampling.BICUBIC)
+
+
+def _shared_grain(first: Image.Image, second: Image.Image) -> list[float]:
+    """How much of the smoother picture's grain the other one has too: 1 if it has none to speak of.
+
+    A copy keeps the grain of its original or loses it. A look-alike has a grain of its own.
+    """
+    size = min(first.size, second.size)
+    grey, other = (
+        np.asarray(image.resize(size, Image.Resampling.BICUBIC), np.float32) for image in (first, second)
+    )
+    other = min((_turn(other[None], turn)[0] for turn in range(8)), key=lambda t: np.square(grey - t).sum())
+    # Look-alikes share their outlines, so those are left out.
+    plain = ndimage.morphological_gradient(ndimage.uniform_filter(grey, 3), 7) < 25
+    a, b = (np.clip(g - ndimage.uniform_filter(g, 5), -2, 2)[plain] for g in (grey, other))
+    less, more = sorted((a @ a, b @ b))
+    return [1.0 if less < more / 2 else float((a @ b + 20) / (less + 20))]

@@ -9,7 +9,8 @@ from PIL import Image
 AREA = 208 * 156  # pixels at which photographs are compared
 KEYPOINTS = 400
 MIN_INLIERS = 6
-MIN_AGREEMENT = 0.15
+MIN_CENTRAL = 3
+MIN_AGREEMENT = 0.1
 
 
 class Features(NamedTuple):
@@ -56,8 +57,11 @@ def match(first: Features, second: Features) -> Match:
     angle = np.degrees(np.arctan2(transform[1, 0], transform[0, 0]))
     turned = np.abs((b[:, 3] - a[:, 3] - angle + 180) % 360 - 180) < 25
     grown = np.abs(np.log(b[:, 2] / a[:, 2] / zoom)) < 0.4
-    inliers = len(np.unique(a[(fits.ravel() > 0) & turned & grown, :2].round(), axis=0))
-    return Match(inliers, _agreement(first.grey, second.grey, transform))
+    inliers = np.unique(a[(fits.ravel() > 0) & turned & grown, :2].round(), axis=0)
+    central = (np.abs(inliers / first.grey.shape[::-1] - 1 / 2) < 1 / 3).all(axis=1)
+    if central.sum() < MIN_CENTRAL:  # rulers, logos and the dermatoscope's rim lie near the edge
+        return Match()
+    return Match(len(inliers), _agreement(first.grey, second.grey, transform))
 
 
 def _corresponding(first: Features, second: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +76,7 @@ def _corresponding(first: Features, second: Features) -> tuple[np.ndarray, np.nd
 
 
 def _agreement(first: np.ndarray, second: np.ndarray, transform: np.ndarray) -> float:
-    """A shared ruler, logo or rim aligns two photographs too, but leaves the skin between them unrelated.
+    """A shared marking aligns two photographs too, but leaves the skin around it unrelated.
 
     Texture is clipped and not normalised, so neither a few strong edges nor blank areas can agree.
     """

@@ -1,24 +1,20 @@
 """Other photographs of one lesion: embeddings propose pairs, and keypoints decide."""
 
-import struct
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
-from distlesion.data.duplicates import keypoints
-from distlesion.data.duplicates.keypoints import Features, Match
-from distlesion.data.duplicates.scan import Fingerprint, reopen
+from distlesion.data.duplicates.keypoints import Match, features, match
+from distlesion.data.duplicates.pairs import compare
+from distlesion.data.duplicates.scan import Fingerprint
 from distlesion.data.duplicates.workspace import THREADS, Workspace
-from distlesion.data.groups import Pair, components
+from distlesion.data.groups import Pair
 
 COMPONENTS = 400
 NEIGHBOURS = 4  # proposals per picture, at most
 BACKGROUND = 8  # the next nearest, which show how alike unrelated pictures are in that region
 MIN_MARGIN = 0.075  # similarity above the background
 SURE = 0.5  # similarity that is proposed whatever the background
-
-_MATCH = struct.Struct("<2f")
 
 
 def propose(embeddings: np.ndarray, work: Workspace) -> list[Pair]:
@@ -45,27 +41,10 @@ def propose(embeddings: np.ndarray, work: Workspace) -> list[Pair]:
     return sorted({(min(a, b), max(a, b)) for a, b in np.c_[rows, nearest[rows, ranks]].tolist()})
 
 
-def compare(pictures: Sequence[Fingerprint], pairs: Sequence[Pair], work: Workspace) -> dict[Pair, Match]:
+def verify(pictures: Sequence[Fingerprint], pairs: Sequence[Pair], work: Workspace) -> dict[Pair, Match]:
     """The keypoint match of each pair."""
-    keys = {(a, b): pictures[a].pixels + pictures[b].pixels for a, b in pairs}
-    known = work.recall("match", keys.values())
-
-    @lru_cache(maxsize=1024)  # about 240 MB
-    def features(i: int) -> Features:
-        return keypoints.features(reopen(pictures[i].path, pictures[i].digest))
-
-    def match(pair: Pair) -> bytes:
-        return _MATCH.pack(*keypoints.match(features(pair[0]), features(pair[1])))
-
-    # Pairs that share pictures go together, so that few pictures' keypoints are computed twice.
-    family = {i: members[0] for members in components(pairs) for i in members}
-    wanted = sorted((pair for pair in pairs if keys[pair] not in known), key=lambda p: (family[p[0]], p))
-    for chunk in work.chunks("Matching similar images", wanted):
-        list(work.pool.map(features, {i for pair in chunk for i in pair}))
-        matches = dict(zip((keys[pair] for pair in chunk), work.pool.map(match, chunk), strict=True))
-        work.remember("match", matches)
-        known |= matches
-    return {pair: Match(*_MATCH.unpack(known[key])) for pair, key in keys.items()}
+    scores = compare("Matching similar images", pictures, pairs, features, match, work)
+    return {pair: Match(*score) for pair, score in scores.items()}
 
 
 def _whiten(embeddings: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ def search(samples: Sequence[Sample], embedder: Embedder | None, progress: Progr
         # One sample for each picture, ordered by content, so that names and order decide nothing.
         positions = {picture.pixels: i for i, picture in enumerate(found.fingerprints)}
         distinct = [positions[pixels] for pixels in sorted(positions)]
-        copies = find_copies([found.fingerprints[i].thumbnail for i in distinct], work)
+        copies = find_copies([found.fingerprints[i] for i in distinct], work)
         found.copies = [(distinct[a], distinct[b]) for a, b in copies]
         if embedder:
             _add_retakes(found, distinct, embedder, work)
@@ -92,7 +92,7 @@ def _add_retakes(found: Search, distinct: list[int], embedder: Embedder, work: W
         return
     lesions = [found.samples[i].lesion for i in chosen]
     unknown = [(a, b) for a, b in pairs if lesions[a] is None or lesions[a] != lesions[b]]
-    matches = retakes.compare(pictures, unknown, work)
+    matches = retakes.verify(pictures, unknown, work)
     sets, refused = DisjointSet(range(len(pictures))), 0
     for a, b in sorted(
         (pair for pair in unknown if matches[pair].same), key=matches.__getitem__, reverse=True
@@ -106,6 +106,6 @@ def _add_retakes(found: Search, distinct: list[int], embedder: Embedder, work: W
             found.retakes.append((chosen[a], chosen[b]))
     if refused:
         found.skipped.append(
-            f"Some matching pairs ({refused:,}) were not grouped, as they would chain more than {MAX_RETAKES} "
+            f"Some matching pairs ({refused:,}) were not grouped, as they would chain over {MAX_RETAKES} "
             "photographs into one lesion; if the data holds augmented images, give them lesion ids."
         )

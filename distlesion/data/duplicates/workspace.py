@@ -14,7 +14,7 @@ from distlesion.data.images import DECODER_VERSION
 from distlesion.errors import UserError
 from distlesion.files import cache_folder
 
-CACHE_VERSION = 1  # raise it whenever a fingerprint, an embedding or a keypoint match would change
+CACHE_VERSION = 2  # raise it whenever a fingerprint, an embedding or the score of a pair would change
 THREADS = min(8, os.cpu_count() or 1)
 
 Progress = Callable[[str, int, int], None]
