@@ -1,6 +1,7 @@
 """Errors that reach the user as a sentence rather than a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -20,3 +21,8 @@ def nearest(value: str, choices: Iterable[str]) -> str:
     if len(choices) > 24:
         return f"the nearest are {', '.join(difflib.get_close_matches(value, choices, n=3, cutoff=0))}."
     return f"choose from {', '.join(choices)}."
+
+
+def printable(text: str) -> str:
+    """Control characters in a file or class name must not act on the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)

@@ -1,0 +1,193 @@
+"""Reads recipes and KEY=VALUE settings into checked, typed configs."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from distlesion.errors import UserError, nearest
+from distlesion.schema import Config
+
+Schema = TypeVar("Schema")
+Settings = Sequence[str] | Mapping[str, Any]
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the recipes inside the package; a checkout keeps them beside it.
+RECIPES = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_PER_BACKBONE = (
+    *("data.size", "data.fit", "data.crop", "grid.heads", "grid.share_trunk", "grid.head_width"),
+    *("grid.shortcut", "augment.", "train.", "ensemble.views"),
+)
+_KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
+
+
+def load_recipe(recipe: str | Path, settings: Settings = ()) -> Config:
+    """A recipe by name or path. A setting given here holds for every backbone."""
+    values, given = _flatten(Config, _read(recipe)), _parse(Config, settings)
+    config = _build(Config, values | given)
+    backbones = config.grid.backbones
+    for backbone in config.per_backbone:
+        if backbone not in backbones and ("per_backbone" in given or "grid.backbones" not in given):
+            raise UserError(
+                f"per_backbone: '{backbone}' is not in grid.backbones; {nearest(backbone, backbones)}"
+            )
+    config.per_backbone = {
+        backbone: {key: value for key, value in _flatten(Config, own).items() if key not in given}
+        for backbone, own in config.per_backbone.items()
+        if backbone in backbones
+    }
+    for key, names in (("grid.backbones", backbones), ("grid.heads", config.grid.heads)):
+        _check_names(key, names)
+    for backbone in backbones:
+        _check_combination(for_backbone(config, backbone))
+    return config
+
+
+def load_settings(schema: type[Schema], settings: Settings = ()) -> Schema:
+    """The settings of a verb that takes no recipe."""
+    return _build(schema, _parse(schema, settings))
+
+
+def for_backbone(config: Config, backbone: str) -> Config:
+    """The settings that one backbone trains with."""
+    own = config.per_backbone.get(backbone, {})
+    for key in own:
+        if not key.startswith(_PER_BACKBONE):
+            raise UserError(
+                f"per_backbone: {key} cannot differ between backbones; set it for the whole recipe."
+            )
+    config = dataclasses.replace(config, per_backbone={})
+    config = _build(Config, flatten(config) | own) if own else config
+    return dataclasses.replace(config, grid=dataclasses.replace(config.grid, backbones=[backbone]))
+
+
+def flatten(config: Any) -> dict[str, Any]:
+    """Dotted setting -> value."""
+    return _flatten(type(config), dataclasses.asdict(config))
+
+
+def to_yaml(config: Config) -> str:
+    return yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)
+
+
+def _read(recipe: str | Path) -> Mapping[str, Any]:
+    built_in = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
+    path = built_in.get(str(recipe), Path(recipe).expanduser())
+    if not path.is_file():
+        raise UserError(f"'{recipe}' is neither a YAML file nor a recipe; {nearest(str(recipe), built_in)}")
+    try:
+        with path.open("rb") as file:
+            values = OmegaConf.to_container(OmegaConf.load(file))
+    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
+        raise UserError(f"{path} is not valid YAML ({' '.join(str(error).split())}); mend it.") from None
+    if not isinstance(values, dict) or not values:
+        raise UserError(f"{path} holds no settings; write lines such as 'train: {{epochs: 5}}'.")
+    return cast(Mapping[str, Any], values)
+
+
+def _parse(schema: type, settings: Settings) -> dict[str, Any]:
+    if isinstance(settings, Mapping):
+        return _flatten(schema, settings)
+    fields = dict(_fields(schema))
+    values: dict[str, Any] = {}
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        if not equals or not text:
+            raise UserError(f"'{setting}' is not a setting; write KEY=VALUE, such as train.epochs=5.")
+        if key in fields and fields[key].type in (str, str | None) and text != "null":
+            values[key] = text  # as typed: YAML would read a column named 'no' or '010' as something else
+            continue
+        try:
+            values[key] = yaml.safe_load(text)
+        except yaml.YAMLError:
+            raise UserError(
+                f"{key}: cannot read '{text}'; write a list as [a,b], a map as {{a: b}}."
+            ) from None
+    return _flatten(schema, values)
+
+
+def _fields(schema: type, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field]]:
+    for field in dataclasses.fields(schema):
+        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
+            yield from _fields(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field
+
+
+def _flatten(schema: type, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested or dotted keys as dotted keys, refusing any that the schema lacks."""
+    keys = [key for key, _ in _fields(schema)]
+    flat = {}
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        within = [known for known in keys if known.startswith(f"{key}.")]
+        if key in keys:
+            flat[key] = str(value) if isinstance(value, Path) else value
+        elif within and isinstance(value, Mapping):
+            flat |= _flatten(schema, value, f"{key}.")
+        elif within:
+            raise UserError(f"'{key}' is a section, not a setting; choose from {', '.join(within)}.")
+        else:
+            moved = [known for known in keys if known.endswith("." + key.rpartition(".")[2])]
+            hint = f"did you mean {' or '.join(moved)}?" if moved else nearest(key, keys)
+            raise UserError(f"There is no setting '{key}'; {hint}")
+    return flat
+
+
+def _build(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
+    fields = dict(_fields(schema))
+    tree = OmegaConf.structured(schema)
+    for key, value in values.items():
+        kind = str(getattr(fields[key].type, "__name__", fields[key].type)).split(" ")[0]
+        if kind == "list" and isinstance(value, str):
+            value = value.split(",")
+        # OmegaConf would expand ${...}, which lets a recipe read environment variables into a report.
+        if "${" in str(value) or value == "???":
+            raise UserError(f"{key}: '{value}' is a placeholder; write the value itself.")
+        try:
+            if isinstance(value, Mapping | list) != kind.startswith(("list", "dict")) and value is not None:
+                raise ValueError
+            OmegaConf.update(tree, key, value, merge=False)
+        except (OmegaConfBaseException, ValueError, TypeError):
+            wanted = _KINDS.get(
+                kind, "a list such as [a,b]" if kind.startswith("list") else "a map such as {a: b}"
+            )
+            raise UserError(f"{key} cannot be {value!r}; give {wanted}.") from None
+    config = cast(Schema, OmegaConf.to_object(tree))
+    for key, value in flatten(config).items():
+        _check_value(key, value, fields[key].metadata)
+    return config
+
+
+def _check_value(key: str, value: Any, rules: Mapping[str, Any]) -> None:
+    if "choices" in rules:
+        for item in value if isinstance(value, list) else [value]:
+            if item not in rules["choices"]:
+                raise UserError(f"{key} cannot be '{item}'; {nearest(str(item), rules['choices'])}")
+    if "range" in rules and value is not None:
+        low, high = rules["range"]
+        if not math.isfinite(value) or value < low or (high is not None and value > high):
+            wanted = f"at least {low}" if high is None else f"from {low} to {high}"
+            raise UserError(f"{key} cannot be {value}; give a number {wanted}.")
+
+
+def _check_names(key: str, names: list[str]) -> None:
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise UserError(f"{key} cannot be {names}; give at least one name, and each name once.")
+
+
+def _check_combination(config: Config) -> None:
+    _check_names("grid.heads", config.grid.heads)
+    train = config.train
+    if train.batch_size % train.workers or train.batch_size < 2 * train.workers:
+        raise UserError(
+            f"train.batch_size={train.batch_size} does not give each of train.workers={train.workers} the same "
+            f"share of at least 2 images; use a multiple of {train.workers}, at least {2 * train.workers}."
+        )
+    if config.grid.weights and not config.grid.pretrained:
+        raise UserError("grid.weights names a folder but grid.pretrained is false; set grid.pretrained=true.")

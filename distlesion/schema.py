@@ -1,0 +1,132 @@
+"""Every setting of a recipe, with its default and its valid range."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from distlesion.data.settings import ReaderSettings
+
+HEADS = ("plain", "channel", "se", "soft", "linear")
+
+
+def one_of(*choices: str) -> Any:
+    """A setting with fixed choices, the first being its default."""
+    return field(default=choices[0], metadata={"choices": choices})
+
+
+def between(default: float | None, low: float, high: float | None = None) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
+
+
+@dataclass
+class DataConfig(ReaderSettings):
+    size: int = between(224, 32, 2048)
+    fit: str = one_of("squash", "crop")
+    crop: float = between(1.0, 0.5, 1)
+
+    @property
+    def side(self) -> int:
+        """The side of the stored square, of which a network sees `size` pixels."""
+        return round(self.size / self.crop)
+
+
+@dataclass
+class SplitConfig:
+    protocol: str = one_of("grouped", "kfold", "paper")
+    validation: float = between(0.15, 0.01, 0.45)
+    test: float = between(0.15, 0.01, 0.45)
+    folds: int = between(5, 2, 20)
+    seed: int | None = between(None, 0)
+    allow_leaks: bool = False
+
+
+@dataclass
+class GridConfig:
+    backbones: list[str] = field(default_factory=lambda: ["regnety_002"])
+    heads: list[str] = field(default_factory=lambda: list(HEADS[:4]), metadata={"choices": HEADS})
+    share_trunk: bool = False
+    head_width: int = between(128, 8, 1024)
+    shortcut: bool = False
+    pretrained: bool = True
+    weights: str | None = None
+
+
+@dataclass
+class AugmentConfig:
+    flips: bool = True
+    rotate: float = between(0.0, 0, 180)
+    shift: float = between(0.0, 0, 0.5)
+    zoom: float = between(0.0, 0, 0.5)
+    brightness: float = between(0.0, 0, 1)
+    contrast: float = between(0.0, 0, 1)
+    tint: float = between(0.0, 0, 0.5)
+
+
+@dataclass
+class TrainConfig:
+    epochs: int = between(10, 1)
+    epoch_size: int | None = between(None, 2)
+    batch_size: int = between(32, 2)
+    balance: float = between(0.5, 0, 1)
+    logit_adjust: float = between(1.0, 0, 3)
+    label_smoothing: float = between(0.0, 0, 0.5)
+    lr: float = between(0.001, 1e-8)
+    trunk_lr: float = between(1.0, 0, 10)
+    weight_decay: float = between(0.0, 0, 10)
+    schedule: str = one_of("cosine", "plateau")
+    patience: int = between(25, 1)
+    freeze: int = between(0, 0)
+    keep: str = one_of("last", "best")
+    precision: str = one_of("auto", "fp32", "bf16")
+    workers: int = between(1, 1)
+
+
+@dataclass
+class EnsembleConfig:
+    statistic: str = one_of("table", "accuracy")
+    views: int = between(1, 1, 8)
+
+
+@dataclass
+class ComputeConfig:
+    """How the work is placed. These alone may change when a run resumes."""
+
+    device: str = one_of("auto", "cpu", "gpu")
+    cpus: int | None = between(None, 1)
+    threads: int | None = between(None, 1)
+    compile: bool | None = None
+    cuda_graphs: bool = True
+
+
+@dataclass
+class Config:
+    seed: int = between(0, 0, 2**32 - 1)
+    data: DataConfig = field(default_factory=DataConfig)
+    split: SplitConfig = field(default_factory=SplitConfig)
+    grid: GridConfig = field(default_factory=GridConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    ensemble: EnsembleConfig = field(default_factory=EnsembleConfig)
+    compute: ComputeConfig = field(default_factory=ComputeConfig)
+    # Backbone name -> dotted setting -> the value it takes for that backbone.
+    per_backbone: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+@dataclass
+class PredictConfig:
+    """The settings of `predict`."""
+
+    device: str = one_of("auto", "cpu", "gpu")
+    batch_size: int | None = between(None, 1)
+
+
+@dataclass
+class WeightsConfig:
+    weights: str | None = None
+
+
+@dataclass
+class AuditConfig:
+    """The settings of `audit`, under the names that they have in a recipe."""
+
+    data: ReaderSettings = field(default_factory=ReaderSettings)
+    grid: WeightsConfig = field(default_factory=WeightsConfig)

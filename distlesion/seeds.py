@@ -1,0 +1,7 @@
+"""Randomness that depends on what it is for, and not on what ran before."""
+
+import hashlib
+
+
+def derive_seed(*purpose: object) -> int:
+    return int.from_bytes(hashlib.blake2b("\0".join(map(str, purpose)).encode(), digest_size=7).digest())
