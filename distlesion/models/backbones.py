@@ -15,5 +15,8 @@ def create_backbone(backbone: str, size: int, weights: Path | None = None) -> An
     if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
         options["img_size"] = size
     if weights:
-        options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
+        options |= {
+            "pretrained": True,
+            "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False},
+        }
     return timm.create_model(name, **options)
