@@ -1,0 +1,86 @@
+"""Training batches as a pure function of seed, epoch and step."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import cv2
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from distlesion.data.augment import Augmenter
+from distlesion.data.store import Pixels
+from distlesion.schema import Config, TrainConfig
+from distlesion.seeds import derive_seed
+
+
+def steps_per_epoch(train: TrainConfig, rows: int) -> int:
+    """Every batch is full, so batch norm never meets a batch of one."""
+    return max(1, round((train.epoch_size or rows) / train.batch_size))
+
+
+def class_shares(labels: np.ndarray, classes: int, balance: float) -> np.ndarray:
+    """How often each class is drawn: as found at balance 0, equally at 1."""
+    counts = np.bincount(labels, minlength=classes)
+    shares = np.where(counts > 0, counts ** (1.0 - balance), 0)
+    return shares / shares.sum()
+
+
+def draw_epoch(labels: np.ndarray, shares: np.ndarray, size: int, seed: int, epoch: int) -> np.ndarray:
+    """`size` positions in `labels`. Across epochs, a class repeats no image until it has used them all."""
+    edges = np.concatenate([[0], np.round(np.cumsum(shares) * size, 6)])
+    offsets = np.random.default_rng([seed, 0]).random(epoch + 1)
+    counts = np.diff(np.floor(edges + offsets[:, None])).astype(int)
+    drawn = []
+    for label, (start, count) in enumerate(zip(counts[:-1].sum(0), counts[-1], strict=True)):
+        if count:
+            rows = np.flatnonzero(labels == label)
+            rounds = range(start // len(rows), (start + count - 1) // len(rows) + 1)
+            stream = [np.random.default_rng([seed, 1, label, turn]).permutation(rows) for turn in rounds]
+            drawn.append(np.concatenate(stream)[start % len(rows) :][:count])
+    return np.random.default_rng([seed, 2, epoch]).permutation(np.concatenate(drawn))
+
+
+class Batches(Dataset):
+    """One rank's part of every batch. The ranks together see what one worker would see alone."""
+
+    def __init__(
+        self, pixels: Pixels, labels: np.ndarray, classes: int, config: Config, rank: int = 0, ranks: int = 1
+    ) -> None:
+        self.pixels, self.labels, self.config = pixels, labels, config
+        self.rank, self.ranks = rank, ranks
+        self.steps = steps_per_epoch(config.train, len(labels))
+        self.shares = class_shares(labels, classes, config.train.balance)
+        self._drawn: dict[int, np.ndarray] = {}
+
+    @cached_property
+    def _augment(self) -> Augmenter:
+        cv2.setNumThreads(0)
+        return Augmenter(self.config.augment, self.config.data.size)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        epoch, step = divmod(index, self.steps)
+        seed, batch = self.config.seed, self.config.train.batch_size
+        if epoch not in self._drawn:
+            self._drawn = {epoch: draw_epoch(self.labels, self.shares, self.steps * batch, seed, epoch)}
+        places = range(step * batch + self.rank, (step + 1) * batch, self.ranks)
+        rows = self._drawn[epoch][places]
+        images = [
+            self._augment(self.pixels[row], derive_seed(seed, epoch, place))
+            for row, place in zip(rows, places, strict=True)
+        ]
+        return torch.from_numpy(np.ascontiguousarray(np.stack(images))), torch.from_numpy(self.labels[rows])
+
+    def stream(self, epochs: range, processes: int, pin: bool) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """The batches of these epochs, prepared ahead by `processes` helpers if there are any."""
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=range(epochs.start * self.steps, epochs.stop * self.steps),
+            num_workers=processes,
+            pin_memory=pin,
+            prefetch_factor=4 if processes else None,
+            # A fork after gRPC or CUDA has started can deadlock.
+            multiprocessing_context="spawn" if processes else None,
+        )
+        return iter(loader)

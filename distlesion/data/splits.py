@@ -1,0 +1,184 @@
+"""Divides groups of images into training, validation and test rows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from distlesion.data.manifest import Sample
+from distlesion.errors import UserError
+from distlesion.schema import SplitConfig
+from distlesion.seeds import derive_seed
+
+PARTS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class SplitRow:
+    """One line of splits.csv."""
+
+    image: str
+    label: str
+    group: str
+    split: str
+    fold: int | None  # under k-fold, the fold whose networks do not train on this row
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: list[SplitRow]
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted({row.label for row in self.rows if row.split == "train"})
+
+    @cached_property
+    def folds(self) -> list[int | None]:
+        return [*sorted({row.fold for row in self.rows if row.fold is not None})] or [None]
+
+    def part(self, name: str, fold: int | None = None) -> list[SplitRow]:
+        """The rows that the networks of `fold` use as `name`."""
+        if fold is None or name == "test":
+            return [row for row in self.rows if row.split == name]
+        return [
+            row for row in self.rows if row.split == "train" and (row.fold == fold) == (name == "validation")
+        ]
+
+    def labels(self, rows: Sequence[SplitRow]) -> np.ndarray:
+        index = {name: position for position, name in enumerate(self.classes)}
+        return np.array([index[row.label] for row in rows], dtype=np.int64)
+
+
+def make_split(
+    samples: Sequence[Sample], groups: Sequence[str], digests: Sequence[str], settings: SplitConfig, seed: int
+) -> Split:
+    """No group crosses a boundary, and each part has about the classes' overall mix."""
+    labels, group_of = np.array([sample.label for sample in samples]), np.array(groups)
+    kfold = settings.protocol == "kfold"
+    if any(sample.split for sample in samples):
+        parts = _complete_supplied(samples, labels, group_of, settings, seed)
+    elif settings.protocol == "paper":
+        parts = _paper_protocol(samples, labels, group_of, settings, seed)
+    else:
+        validation = 0 if kfold else settings.validation
+        shares = [1 - validation - settings.test, validation, settings.test]
+        parts = np.array(PARTS)[deal(labels, group_of, shares, seed)]
+    folds: np.ndarray = np.full(len(samples), None)
+    if kfold:
+        rest = parts != "test"
+        parts[rest] = "train"
+        folds[rest] = 1 + deal(labels[rest], group_of[rest], [1 / settings.folds] * settings.folds, seed)
+    columns = zip(samples, groups, parts.tolist(), folds.tolist(), digests, strict=True)
+    split = Split([SplitRow(sample.image, sample.label, *rest) for sample, *rest in columns])
+    _check(split, settings)
+    return split
+
+
+def deal(labels: np.ndarray, groups: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
+    """A part for each row. Groups queue by their rarest class, and fill the parts from the last to the first.
+
+    A group's place in the queue comes from its name, so adding a few images moves few others.
+    """
+    totals = Counter(labels.tolist())
+    contents: dict[str, Counter[str]] = defaultdict(Counter)
+    for label, group in zip(labels.tolist(), groups.tolist(), strict=True):
+        contents[group][label] += 1
+    queues = defaultdict(list)
+    for group in sorted(contents, key=lambda group: derive_seed(seed, group)):
+        queues[min((totals[label], label) for label in contents[group])].append(group)
+
+    parts = [part for part, share in enumerate(shares) if share > 0]
+    filled: list[Counter[str]] = [Counter() for _ in shares]
+    chosen = {}
+    for (total, label), queue in sorted(queues.items()):
+        for place, group in enumerate(queue):
+            half = contents[group][label] / 2
+            fullness = {part: (filled[part][label] + half) / (shares[part] * total) for part in parts}
+            lacking = [part for part in parts if not filled[part][label]]
+            if len(queue) - place <= len(lacking):  # every part gets each class that has groups enough
+                chosen[group] = lacking[0]
+            else:
+                roomy = [part for part in parts if fullness[part] <= 1]
+                chosen[group] = roomy[-1] if roomy else min(parts, key=fullness.__getitem__)
+            filled[chosen[group]].update(contents[group])
+    return np.array([chosen[group] for group in groups.tolist()], dtype=int)
+
+
+def _paper_protocol(
+    samples: Sequence[Sample],
+    labels: np.ndarray,
+    groups: np.ndarray,
+    settings: SplitConfig,
+    seed: int,
+) -> np.ndarray:
+    """Holds out a stratified share of the lesions that have one image. All other images train."""
+    lesions = Counter(sample.lesion for sample in samples if sample.lesion)
+    singles = Counter(sample.label for sample in samples if lesions[sample.lesion or ""] <= 1)
+    held = _apportion(singles, settings.validation + settings.test)
+    tested = _apportion(held, settings.test / (settings.validation + settings.test))
+    sizes = Counter(groups.tolist())
+    # A lesion with a duplicate under another id is not drawn, so the paper's counts come without its leaks.
+    alone = np.array([sizes[group] == 1 for group in groups.tolist()])
+    parts = np.full(len(samples), "train", dtype=object)
+    rng = np.random.default_rng(seed)
+    for label in sorted(held):
+        rows = rng.permutation(np.flatnonzero(alone & (labels == label)))[: held[label]]
+        parts[rows] = "validation"
+        parts[rows[: tested[label]]] = "test"
+    return parts
+
+
+def _apportion(counts: Counter[str], share: float) -> Counter[str]:
+    """`share` of each count in whole numbers, by largest remainder and then by size."""
+    exact = {label: round(count * share, 6) for label, count in counts.items()}
+    whole = Counter({label: int(value) for label, value in exact.items()})
+    spare = int(np.ceil(round(counts.total() * share, 6))) - whole.total()
+    whole.update(
+        sorted(counts, key=lambda label: (whole[label] - exact[label], -counts[label], label))[:spare]
+    )
+    return whole
+
+
+def _complete_supplied(
+    samples: Sequence[Sample],
+    labels: np.ndarray,
+    groups: np.ndarray,
+    settings: SplitConfig,
+    seed: int,
+) -> np.ndarray:
+    """Keeps the user's split, and takes any part that it lacks from its training rows."""
+    if settings.protocol == "paper":
+        raise UserError(
+            "The data brings its own split, which split.protocol=paper would replace; use grouped."
+        )
+    if unassigned := [sample.image for sample in samples if not sample.split]:
+        raise UserError(
+            f"The data brings its own split, but {len(unassigned)} images (such as {unassigned[0]}) are in no "
+            "part of it; give each of them train, validation or test."
+        )
+    parts = np.array([sample.split for sample in samples], dtype=object)
+    validation = 0 if "validation" in parts or settings.protocol == "kfold" else settings.validation
+    test = 0 if "test" in parts else settings.test
+    train = parts == "train"
+    parts[train] = np.array(PARTS)[
+        deal(labels[train], groups[train], [1 - validation - test, validation, test], seed)
+    ]
+    return parts
+
+
+def _check(split: Split, settings: SplitConfig) -> None:
+    if untrained := sorted({row.label for row in split.rows} - set(split.classes)):
+        raise UserError(f"No training image shows {', '.join(untrained)}; add some, or remove those rows.")
+    if len(split.classes) < 2:
+        raise UserError(
+            f"The data has fewer than two classes ({', '.join(split.classes)}); check its labels."
+        )
+    empty = any(not split.part(name, fold) for name in PARTS for fold in split.folds)
+    if empty or (settings.protocol == "kfold" and len(split.folds) < settings.folds):
+        raise UserError(
+            f"{len({row.group for row in split.rows})} independent groups of images are too few for "
+            f"split.protocol={settings.protocol}; add images of more lesions, at least three for each class."
+        )
