@@ -1,0 +1,67 @@
+"""Weights, optimiser state and history as safetensors, so that nothing is ever unpickled."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from distlesion.errors import UserError
+from distlesion.files import atomic
+
+Tensors = dict[str, Tensor]
+
+
+def to_host(tensors: Mapping[str, Tensor]) -> Tensors:
+    return {
+        name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, value in tensors.items()
+    }
+
+
+def save_tensors(path: Path, tensors: Tensors, notes: Any = None) -> None:
+    with atomic(path) as partial:
+        save_file(tensors, partial, {"notes": json.dumps(notes)})
+
+
+def load_tensors(path: Path) -> tuple[Tensors, Any]:
+    try:
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name) for name in file.keys()}, json.loads(file.metadata()["notes"])  # noqa: SIM118
+    except (SafetensorError, FileNotFoundError):
+        raise UserError(
+            f"{path} is damaged or missing; delete its folder and run the train command again."
+        ) from None
+
+
+def join(**sections: Mapping[str, Tensor]) -> Tensors:
+    return {
+        f"{prefix}/{name}": value for prefix, tensors in sections.items() for name, value in tensors.items()
+    }
+
+
+def section(tensors: Tensors, prefix: str) -> Tensors:
+    return {name.partition("/")[2]: value for name, value in tensors.items() if name.startswith(f"{prefix}/")}
+
+
+def optimizer_tensors(optimizer: torch.optim.Optimizer) -> Tensors:
+    state = optimizer.state_dict()["state"]
+    return {f"{index}.{name}": value for index, values in state.items() for name, value in values.items()}
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for key, value in tensors.items():
+        index, name = key.split(".")
+        parameter = parameters[int(index)]
+        # A fused optimiser walks memory, so its moments must be laid out as the channels-last parameter is.
+        restored = (
+            value.to(parameter.device, copy=True)
+            if name == "step"
+            else torch.empty_like(parameter).copy_(value)
+        )
+        optimizer.state[parameter][name] = restored

@@ -1,0 +1,145 @@
+"""Packs units into cohorts so that all devices finish together. Pure functions: no Ray, no device."""
+
+import heapq
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from distlesion.errors import UserError
+from distlesion.training.units import Unit
+
+MAX_THREADS = 8  # a step of these networks gains little from more
+MAX_LOADERS = 8
+# Below this, start-up outweighs what more threads could save.
+SHORT_SECONDS = 60
+# Compiling takes a minute or two per network, so it is kept for units that would otherwise take this long.
+COMPILE_SECONDS = {"cpu": 3600, "gpu": 600}
+# Read at process start. By default glibc hands each large tensor back to the kernel, and the next step
+# pays to fault it in again; CUDA would queue a cohort's streams on 8 connections.
+WORKER_ENVIRONMENT = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**34),
+    "CUDA_DEVICE_MAX_CONNECTIONS": "32",
+}
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float  # on one CPU core or one GPU
+    state: int  # bytes of weights, gradients and optimiser moments
+    activations: int  # bytes during a step
+    weights: int  # bytes on disk
+
+
+@dataclass(frozen=True)
+class Devices:
+    cpus: int
+    gpus: int
+    memory: int  # bytes for training: of all the cores together, or of one GPU
+    worker_cpus: int  # the most that one worker can have on every node
+
+    def __str__(self) -> str:
+        count, kind = (self.gpus, "GPU") if self.gpus else (self.cpus, "CPU core")
+        return f"{count} {kind}{'s' * (count != 1)}"
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Units that consume the same batches, and what each of their workers is given."""
+
+    units: Sequence[Unit]
+    cpus: int = 1
+    gpu: bool = False
+    threads: int = 1
+    loaders: int = 0
+    compiled: Collection[str] = ()
+    seconds: float = 0.0
+
+    @property
+    def workers(self) -> int:
+        return self.units[0].config.train.workers
+
+
+@dataclass(frozen=True)
+class Schedule:
+    cohorts: list[Cohort]  # longest first
+    lanes: int  # how many run at once
+
+    @property
+    def seconds(self) -> float:
+        ends = [0.0] * self.lanes
+        for cohort in self.cohorts:
+            heapq.heapreplace(ends, ends[0] + cohort.seconds)
+        return max(ends)
+
+
+@dataclass(frozen=True)
+class Event:
+    """News of some units, from their worker."""
+
+    units: Sequence[str]
+    epochs: float = 0.0  # how many are done
+    score: float | None = None  # at the end of an epoch, the balanced accuracy on validation rows
+    failure: str | None = None
+
+
+def plan_cohorts(costs: Mapping[Unit, Cost], devices: Devices, finished: Collection[str] = ()) -> Schedule:
+    """Longest first, each unit goes to the least loaded lane, and there into a cohort with room for it."""
+    gpu, compute = devices.gpus > 0, next(iter(costs)).config.compute
+    workers = max(unit.config.train.workers for unit in costs)
+    threads = 1 if gpu else compute.threads or _threads(costs, devices, workers)
+    lanes = (devices.gpus or devices.cpus // threads) // workers
+    if not lanes or threads > max(devices.worker_cpus, 1):
+        each = "a GPU" if gpu else f"compute.threads={threads} cores on one node"
+        raise UserError(
+            f"train.workers={workers} workers with {each} each do not fit {devices}; ask for fewer."
+        )
+    cpus = min(devices.cpus // devices.gpus, devices.worker_cpus, 1 + MAX_LOADERS) if gpu else threads
+
+    def memory(units: Sequence[Unit]) -> int:
+        # Each CUDA graph keeps its own activations; on a CPU the units take turns.
+        activations = [costs[unit].activations for unit in units]
+        return sum(costs[unit].state for unit in units) + (sum(activations) if gpu else max(activations))
+
+    def seconds(unit: Unit) -> float:
+        return costs[unit].seconds / (unit.config.train.workers * threads) ** 0.8
+
+    pending = sorted((unit for unit in costs if unit.name not in finished), key=seconds, reverse=True)
+    lanes = max(1, min(lanes, len(pending)))
+    if pending and not gpu:
+        lanes = max(1, min(lanes, devices.memory // (workers * max(memory([unit]) for unit in pending))))
+    room = devices.memory if gpu else devices.memory // (lanes * workers)
+    loads = [0.0] * lanes
+    packed: list[list[list[Unit]]] = [[] for _ in range(lanes)]
+    for unit in pending:
+        lane = loads.index(min(loads))
+        loads[lane] += seconds(unit)
+        homes = (
+            units for units in packed[lane] if units[0].feed == unit.feed and memory([*units, unit]) <= room
+        )
+        if home := next(homes, None):
+            home.append(unit)
+        else:
+            packed[lane].append([unit])
+
+    def cohort(units: list[Unit]) -> Cohort:
+        total = sum(map(seconds, units))
+        repaid = [
+            unit.name for unit in units if costs[unit].seconds > COMPILE_SECONDS["gpu" if gpu else "cpu"]
+        ]
+        compiled = {None: repaid, True: [unit.name for unit in units], False: []}[compute.compile]
+        loaders = max(0, cpus - 1) if gpu else 0
+        return Cohort(units, cpus, gpu, threads, loaders, compiled, total)
+
+    cohorts = [cohort(units) for lane in packed for units in lane]
+    return Schedule(sorted(cohorts, key=lambda cohort: cohort.seconds, reverse=True), lanes)
+
+
+def _threads(costs: Mapping[Unit, Cost], devices: Devices, workers: int) -> int:
+    """One thread per worker is the most efficient, so workers get more only when cores would idle.
+
+    Finished units count too: the number of threads changes rounding, and must be the same on resuming.
+    """
+    if max(cost.seconds for cost in costs.values()) < SHORT_SECONDS:
+        return 1
+    return max(1, min(devices.cpus // (len(costs) * workers), devices.worker_cpus, MAX_THREADS))

@@ -1,0 +1,68 @@
+"""Device settings. They follow fixed rules, so two runs with one seed on one machine agree."""
+
+import platform
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from distlesion.errors import UserError
+from distlesion.schema import Config
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How a network was trained. It is saved with the network."""
+
+    device: str
+    precision: str
+    threads: int
+    workers: int
+    compile: bool
+    cuda_graph: bool
+
+
+def choose_tuning(config: Config, network: nn.Module, device: torch.device, compile: bool) -> Tuning:
+    on_gpu, workers = device.type == "cuda", config.train.workers
+    return Tuning(
+        device=torch.cuda.get_device_name(device) if on_gpu else f"{platform.machine()} CPU",
+        precision=choose_precision(config, network, device),
+        threads=torch.get_num_threads(),
+        workers=workers,
+        compile=compile,
+        cuda_graph=on_gpu and workers == 1 and config.compute.cuda_graphs,
+    )
+
+
+def choose_precision(config: Config, network: nn.Module, device: torch.device) -> str:
+    if config.train.precision != "auto":
+        return config.train.precision
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    # oneDNN has no fast bf16 gradient for depthwise convolutions: EfficientNet trains faster in float32.
+    depthwise = any(
+        isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 and layer.weight.requires_grad
+        for layer in network.modules()
+    )
+    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") and not depthwise else "fp32"
+
+
+def local_device(wanted: str) -> torch.device:
+    """`wanted` is auto, cpu or gpu."""
+    if wanted == "gpu" and not torch.cuda.is_available():
+        raise UserError("A GPU was asked for, but PyTorch finds none; leave the device at auto.")
+    return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def prepare_device(device: torch.device, threads: int) -> None:
+    torch.set_num_threads(threads)
+    # Each network brings its own compiled graph for the one `forward` that they all share.
+    torch._dynamo.config.recompile_limit = 256
+    torch.backends.cudnn.deterministic = True
+    if device.index is not None:
+        torch.cuda.set_device(device)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
