@@ -1,0 +1,125 @@
+"""Joins the Ray cluster that we are in, or starts a private Ray on this machine."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+import ray
+import ray.data
+import ray.train
+import torch
+
+from distlesion.errors import UserError
+from distlesion.schema import ComputeConfig
+from distlesion.training.cohorts import Devices
+
+# The share of memory that the planner may fill, given how rough its estimates are.
+MEMORY_SHARE = 0.6
+_LOCAL_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback, on Linux too
+    "RAY_worker_niceness": "0",
+    "HF_HUB_OFFLINE": "1",  # the driver has fetched all weights by now
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+
+
+def in_cluster() -> bool:
+    """Whether there is a Ray to join. `ray job submit` and KubeRay both set RAY_ADDRESS."""
+    return ray.is_initialized() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+@contextmanager
+def ray_session(compute: ComputeConfig, log: Path | None) -> Iterator[None]:
+    """Ray's own messages go to `log`. A Ray that the caller has started is used and left running."""
+    with ExitStack() as stack:
+        stack.enter_context(_logging_to(log or Path(os.devnull)))
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            if in_cluster():
+                _join()
+            else:
+                start_local(num_cpus=compute.cpus or local_cpus())
+        yield
+
+
+def start_local(**options: Any) -> None:
+    """Start a Ray that listens on loopback, needs a token, and calls nobody."""
+    # Ray's head asks cloud metadata addresses at each start and has no switch for it. Its requests obey
+    # http_proxy, so they are sent to a loopback port that nothing listens on.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+    dead_end = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1,localhost"}
+    with (
+        mock.patch.dict(os.environ, _LOCAL_ENVIRONMENT | dead_end),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+    ):
+        # Pixels never pass through the object store, so it can be small.
+        ray.init(
+            "local", include_dashboard=False, log_to_driver=False, object_store_memory=200 * 2**20, **options
+        )
+
+
+def find_devices(compute: ComputeConfig) -> Devices:
+    """What the cluster has if we are connected to one, and otherwise what this machine has."""
+    if ray.is_initialized():
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    else:
+        nodes = [{"CPU": compute.cpus or local_cpus(), "GPU": torch.cuda.device_count()}]
+    gpus = 0 if compute.device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
+    if compute.device == "gpu" and not gpus:
+        raise UserError("compute.device=gpu, but no GPU was found; leave it at auto to train on CPU cores.")
+    nodes = [node for node in nodes if node.get("GPU" if gpus else "CPU")]
+    if not nodes:
+        raise UserError("The Ray cluster has no node with CPUs or GPUs; start a worker node first.")
+    cpus = int(sum(node.get("CPU", 0) for node in nodes))
+    if not gpus:
+        memory = sum(node.get("memory", psutil.virtual_memory().available) for node in nodes)
+    elif torch.cuda.is_available():
+        memory = min(
+            torch.cuda.get_device_properties(gpu).total_memory for gpu in range(torch.cuda.device_count())
+        )
+    else:
+        memory = 16 * 2**30  # the driver cannot see the workers' GPUs: plan for a small one
+    worker_cpus = int(
+        min(node.get("CPU", 0) // node.get("GPU", 1) if gpus else node["CPU"] for node in nodes)
+    )
+    return Devices(min(cpus, compute.cpus or cpus), gpus, int(MEMORY_SHARE * memory), worker_cpus)
+
+
+def local_cpus() -> int:
+    """As Ray counts them, with a container's limit, but no more than this process may run on."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)))
+
+
+def _join() -> None:
+    try:
+        ray.init(log_to_driver=False)
+    except (ConnectionError, ValueError) as error:
+        address = os.environ["RAY_ADDRESS"]
+        raise UserError(
+            f"No Ray answers at RAY_ADDRESS={address} ({error}); unset it to train here."
+        ) from error
+
+
+@contextmanager
+def _logging_to(log: Path) -> Iterator[None]:
+    loggers = [logging.getLogger(module.__name__) for module in (ray, ray.data, ray.train)]
+    with log.open("a", encoding="utf-8") as file, ExitStack() as stack:
+        stack.enter_context(redirect_stdout(file))
+        stack.enter_context(redirect_stderr(file))
+        handler = logging.StreamHandler(file)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
+        for logger in loggers:
+            stack.enter_context(mock.patch.object(logger, "handlers", [handler]))
+        yield

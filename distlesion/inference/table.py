@@ -1,0 +1,59 @@
+"""Predictions as users get them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from distlesion.errors import UserError
+from distlesion.files import write_csv
+
+# No class may be named like one of the other columns.
+COLUMNS = ("image", "prediction", "error", "file", "label", "split", "trained_on")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One row per image. A file that could not be read has an error, and NaN for its probabilities."""
+
+    images: list[str]
+    classes: list[str]
+    probabilities: np.ndarray  # (images, classes)
+    errors: list[str | None]
+
+    @property
+    def predictions(self) -> list[str | None]:
+        best = self.probabilities.argmax(1)
+        return [
+            None if error else self.classes[index] for index, error in zip(best, self.errors, strict=True)
+        ]
+
+    def write(self, path: Path, synthetic: bool, **more: Sequence[object]) -> None:
+        """Write the CSV file, with `more` columns at the end."""
+        if synthetic:
+            more["trained_on"] = ["synthetic data"] * len(self.images)
+        columns = zip(
+            self.images, self.probabilities, self.predictions, self.errors, *more.values(), strict=True
+        )
+        write_csv(
+            path,
+            ["image", *self.classes, "prediction", "error", *more],
+            (
+                [image, *(None if error else f"{value:.6f}" for value in row), prediction, error, *rest]
+                for image, row, prediction, error, *rest in columns
+            ),
+        )
+
+
+def check_destination(path: Path) -> None:
+    """Predictions may replace earlier predictions, and no other file."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder; give --out a file name such as predictions.csv.")
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is not a regular file; give --out a file name such as predictions.csv.")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if b",prediction,error,file" not in file.read(2**16):
+                raise UserError(f"{path} exists and was not written by `predict`; choose another --out.")
+    path.parent.mkdir(parents=True, exist_ok=True)

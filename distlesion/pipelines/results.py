@@ -1,0 +1,83 @@
+"""Writes a finished run's model, predictions, report and metrics."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import distlesion
+from distlesion.config import to_yaml
+from distlesion.data.audit import Audit
+from distlesion.data.splits import PARTS, Split
+from distlesion.files import write_text
+from distlesion.inference.model import SavedModel
+from distlesion.inference.table import Predictions
+from distlesion.pipelines.ensembling import Outcome
+from distlesion.reporting.report import render_report
+from distlesion.runs.folder import RunFolder, read_json, write_json
+from distlesion.schema import Config
+from distlesion.training.units import Unit
+
+
+def save_results(
+    run: RunFolder,
+    config: Config,
+    units: Sequence[Unit],
+    split: Split,
+    audit: Audit,
+    outcome: Outcome,
+    facts: dict[str, Any],
+) -> dict[str, Any]:
+    """Returns the content of metrics.json, which is written last."""
+    results = {unit.name: read_json(run.network(unit.name).result) for unit in units}
+    supplied = any(sample.split for sample in audit.samples) and config.split.protocol != "kfold"
+    parts = {part: split.part(part) for part in PARTS} | outcome.rows
+    facts = facts | {
+        "protocol": "supplied" if supplied else config.split.protocol,
+        "folds": len(split.folds),
+        "share_trunk": any(len(unit.members) > 1 for unit in units),
+        "pretrained": config.grid.pretrained,
+        "statistic": config.ensemble.statistic,
+        "counts": {
+            part: dict(sorted(Counter(row.label for row in rows).items())) for part, rows in parts.items()
+        },
+        "groups": {part: len({row.group for row in rows}) for part, rows in parts.items()},
+        "version": distlesion.__version__,
+        "notes": _notes(units, audit),
+        "networks": {name: result["tuning"] for name, result in results.items()},
+    }
+    metrics = outcome.metrics | {"synthetic": audit.synthetic, "classes": split.classes, "run": facts}
+
+    SavedModel.of(units, outcome.weights, split.classes, len(split.folds), audit.synthetic).save(run)
+    rows = [(part, row) for part, rows in outcome.rows.items() for row in rows]
+    probabilities = np.concatenate([outcome.probabilities[part] for part in outcome.rows])
+    Predictions([row.image for _, row in rows], split.classes, probabilities, [None] * len(rows)).write(
+        run.predictions,
+        audit.synthetic,
+        label=[row.label for _, row in rows],
+        split=[part for part, _ in rows],
+    )
+    page = render_report(
+        metrics,
+        outcome.probabilities["test"],
+        split.labels(outcome.rows["test"]),
+        {name: result["history"] for name, result in results.items()},
+        to_yaml(config),
+        audit.to_json(),
+        {sample.image: sample.path for sample in audit.samples},
+    )
+    write_text(run.report, page)
+    write_json(run.metrics, metrics)
+    return metrics
+
+
+def _notes(units: Sequence[Unit], audit: Audit) -> list[str]:
+    notes = []
+    if audit.leaks:
+        notes.append("The supplied split leaks and was kept as it is, so these scores are too high.")
+    if (workers := max(unit.config.train.workers for unit in units)) > 1:
+        notes.append(
+            f"Batches were divided among {workers} workers (DDP), each with its own batch-norm statistics."
+        )
+    return notes
