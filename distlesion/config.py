@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -26,25 +27,37 @@ _PER_BACKBONE = (
 _KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
 
 
+class _TextLoader(yaml.SafeLoader):
+    """Leaves every scalar but null as typed, for the schema to convert. Plain YAML would read a class
+    named 'no' as false and one named '010' as 8, and keep only the last of two equal keys."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _check_once([str(key.value) for key, _ in node.value])
+        return super().construct_mapping(node, deep)
+
+
+for _tag in ("bool", "int", "float", "timestamp"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_yaml_str)
+
+
 def load_recipe(recipe: str | Path, settings: Settings = ()) -> Config:
     """A recipe by name or path. A setting given here holds for every backbone."""
-    values, given = _flatten(Config, _read(recipe)), _parse(Config, settings)
-    config = _build(Config, values | given)
-    backbones = config.grid.backbones
-    for backbone in config.per_backbone:
+    given = _parse(Config, settings)
+    config = _build(Config, _flatten(Config, _read(recipe)) | given)
+    backbones, asked = config.grid.backbones, config.per_backbone
+    _check_names("grid.backbones", backbones)
+    for backbone in asked:
         if backbone not in backbones and ("per_backbone" in given or "grid.backbones" not in given):
             raise UserError(
                 f"per_backbone: '{backbone}' is not in grid.backbones; {nearest(backbone, backbones)}"
             )
-    config.per_backbone = {
-        backbone: {key: value for key, value in _flatten(Config, own).items() if key not in given}
-        for backbone, own in config.per_backbone.items()
-        if backbone in backbones
-    }
-    for key, names in (("grid.backbones", backbones), ("grid.heads", config.grid.heads)):
-        _check_names(key, names)
+    config.per_backbone = {}
     for backbone in backbones:
-        _check_combination(for_backbone(config, backbone))
+        own = {k: v for k, v in _flatten(Config, asked.get(backbone) or {}).items() if k not in given}
+        effective = for_backbone(dataclasses.replace(config, per_backbone={backbone: own}), backbone)
+        _check_combination(effective)
+        if own:
+            config.per_backbone[backbone] = {key: flatten(effective)[key] for key in own}
     return config
 
 
@@ -82,8 +95,8 @@ def _read(recipe: str | Path) -> Mapping[str, Any]:
         raise UserError(f"'{recipe}' is neither a YAML file nor a recipe; {nearest(str(recipe), built_in)}")
     try:
         with path.open("rb") as file:
-            values = OmegaConf.to_container(OmegaConf.load(file))
-    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
+            values = yaml.load(file, _TextLoader)
+    except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML ({' '.join(str(error).split())}); mend it.") from None
     if not isinstance(values, dict) or not values:
         raise UserError(f"{path} holds no settings; write lines such as 'train: {{epochs: 5}}'.")
@@ -100,10 +113,10 @@ def _parse(schema: type, settings: Settings) -> dict[str, Any]:
         if not equals or not text:
             raise UserError(f"'{setting}' is not a setting; write KEY=VALUE, such as train.epochs=5.")
         if key in fields and fields[key].type in (str, str | None) and text != "null":
-            values[key] = text  # as typed: YAML would read a column named 'no' or '010' as something else
+            values[key] = text  # a path or a column's name may hold any punctuation
             continue
         try:
-            values[key] = yaml.safe_load(text)
+            values[key] = yaml.load(text, _TextLoader)
         except yaml.YAMLError:
             raise UserError(
                 f"{key}: cannot read '{text}'; write a list as [a,b], a map as {{a: b}}."
@@ -122,21 +135,30 @@ def _fields(schema: type, prefix: str = "") -> Iterator[tuple[str, dataclasses.F
 def _flatten(schema: type, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested or dotted keys as dotted keys, refusing any that the schema lacks."""
     keys = [key for key, _ in _fields(schema)]
-    flat = {}
+    flat: list[tuple[str, Any]] = []
     for name, value in values.items():
         key = f"{prefix}{name}"
-        within = [known for known in keys if known.startswith(f"{key}.")]
         if key in keys:
-            flat[key] = str(value) if isinstance(value, Path) else value
-        elif within and isinstance(value, Mapping):
-            flat |= _flatten(schema, value, f"{key}.")
-        elif within:
-            raise UserError(f"'{key}' is a section, not a setting; choose from {', '.join(within)}.")
+            if isinstance(value, Mapping):
+                value = {str(label): item for label, item in value.items()}
+            flat.append((key, str(value) if isinstance(value, Path) else value))
+        elif within := [known for known in keys if known.startswith(f"{key}.")]:
+            if not isinstance(value, Mapping | None):
+                raise UserError(f"'{key}' is a section, not a setting; choose from {', '.join(within)}.")
+            flat += _flatten(schema, value or {}, f"{key}.").items()
         else:
             moved = [known for known in keys if known.endswith("." + key.rpartition(".")[2])]
-            hint = f"did you mean {' or '.join(moved)}?" if moved else nearest(key, keys)
+            sections = [] if "." in key else {known.partition(".")[0] for known in keys} - set(keys)
+            hint = f"did you mean {' or '.join(moved)}?" if moved else nearest(key, [*keys, *sections])
             raise UserError(f"There is no setting '{key}'; {hint}")
-    return flat
+    _check_once([key for key, _ in flat])
+    return dict(flat)
+
+
+def _check_once(keys: list[str]) -> None:
+    for key, count in Counter(keys).items():
+        if count > 1:
+            raise UserError(f"'{key}' is given twice; keep one.")
 
 
 def _build(schema: type[Schema], values: Mapping[str, Any]) -> Schema:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from multiprocessing import forkserver
 
 import cv2
 import numpy as np
@@ -14,9 +15,19 @@ from distlesion.schema import Config, TrainConfig
 from distlesion.seeds import derive_seed
 
 
+def start_loaders() -> None:
+    """Start, in the background, the clean process that loaders are forked from.
+
+    A fork of a worker could deadlock, as gRPC and CUDA are running in it, and spawned loaders would each
+    import torch in turn.
+    """
+    forkserver.set_forkserver_preload([__name__])
+    forkserver.ensure_running()
+
+
 def steps_per_epoch(train: TrainConfig, rows: int) -> int:
     """Every batch is full, so batch norm never meets a batch of one."""
-    return max(1, round((train.epoch_size or rows) / train.batch_size))
+    return max(1, round((train.epoch_size or max(rows, train.min_epoch_size)) / train.batch_size))
 
 
 def class_shares(labels: np.ndarray, classes: int, balance: float) -> np.ndarray:
@@ -80,7 +91,6 @@ class Batches(Dataset):
             num_workers=processes,
             pin_memory=pin,
             prefetch_factor=4 if processes else None,
-            # A fork after gRPC or CUDA has started can deadlock.
-            multiprocessing_context="spawn" if processes else None,
+            multiprocessing_context="forkserver" if processes else None,
         )
         return iter(loader)

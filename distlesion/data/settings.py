@@ -1,7 +1,6 @@
 """The `data.*` settings that say how to read a user's folders and tables."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 
 @dataclass
@@ -17,8 +16,7 @@ class ReaderSettings:
     split_column: str | None = None  # column of train, validation and test
     keep_split: bool = True  # false ignores a split that the data supplies
     shared_ids: bool = False  # true if equal patient or lesion ids in two sources mean the same one
-    # Label to class, or to null to leave it out. YAML reads some labels as numbers, hence Any.
-    label_map: dict[Any, str | None] = field(default_factory=dict)
+    label_map: dict[str, str | None] = field(default_factory=dict)  # label to class; null leaves it out
     classes: list[str] = field(default_factory=list)  # keep only these, after the label map
     class_level: int | None = None  # which level of nested folders names the class; 1 is the outermost
     patient_level: int | None = None  # which level of nested folders names the patient

@@ -1,11 +1,9 @@
-"""Decoded pixels in memory-mapped Arrow shards, found by the hash of the file they came from."""
+"""Decoded pixels in Arrow shards, found by the hash of the file they came from."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -50,44 +48,41 @@ class Store:
         ):
             shard.write_batch(batch)
 
-    def images(self) -> dict[str, np.ndarray]:
-        """Digest -> a read-only view into its shard. No pixel is read until it is used."""
-        found: dict[str, np.ndarray] = {}
+    def images(self) -> dict[str, tuple[Path, int]]:
+        """Digest -> the shard and the offset at which that image's pixels lie."""
+        found: dict[str, tuple[Path, int]] = {}
         for path in self.folder.glob("*.arrow"):
             try:
                 with pa.memory_map(str(path)) as file:
-                    batch = pa.ipc.open_file(file).get_batch(0)
+                    whole = file.read_buffer()
+                batch = pa.ipc.open_file(whole).get_batch(0)
             except pa.ArrowInvalid:
                 continue  # a damaged shard's images count as missing, and are decoded again
-            pixels = np.frombuffer(batch["pixels"].buffers()[1], np.uint8, len(batch) * self.image_bytes)
-            found.update(
-                zip(batch["digest"].to_pylist(), pixels.reshape(-1, self.side, self.side, 3), strict=True)
-            )
+            start = batch["pixels"].buffers()[1].address - whole.address
+            for row, digest in enumerate(batch["digest"].to_pylist()):
+                found[digest] = path, start + row * self.image_bytes
         return found
 
 
-@dataclass
 class Pixels:
-    """Chosen images of a store, in order. Each process that receives it maps the shards itself."""
+    """Chosen images of a store, in order. Each is read when asked for, so a worker's memory stays flat."""
 
-    store: Store
-    digests: Sequence[str]
-
-    @cached_property
-    def _views(self) -> list[np.ndarray]:
-        images = self.store.images()
-        if any(digest not in images for digest in self.digests):
+    def __init__(self, store: Store, digests: Sequence[str]) -> None:
+        images = store.images()
+        if any(digest not in images for digest in digests):
             raise UserError(
-                f"This node cannot see the decoded images in {self.store.folder}; "
+                f"This node cannot see the decoded images in {store.folder}; "
                 "set DISTLESION_CACHE to a folder that all nodes share."
             )
-        return [images[digest] for digest in self.digests]
+        self.store, self._places = store, [images[digest] for digest in digests]
+
+    def __len__(self) -> int:
+        return len(self._places)
 
     def __getitem__(self, row: int) -> np.ndarray:
-        return self._views[row]
+        path, offset = self._places[row]
+        side = self.store.side
+        return np.fromfile(path, np.uint8, self.store.image_bytes, offset=offset).reshape(side, side, 3)
 
     def stack(self, start: int, count: int) -> np.ndarray:
-        return np.stack(self._views[start : start + count])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"store": self.store, "digests": self.digests}
+        return np.stack([self[row] for row in range(len(self))[start : start + count]])

@@ -100,3 +100,14 @@ class Network(nn.Module):
         # cuDNN's default, TF32, would keep a CPU from reproducing what a GPU reported.
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             return torch.stack([self(view.contiguous()).softmax(2) for view in turned]).mean(0)
+
+
+def empty_network(architecture: Architecture) -> Network:
+    """A network on the meta device: shapes without values, whatever its size."""
+
+    # Only parameters go there while it is built, as some timm models compute their layout with tensors.
+    def to_meta(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Parameter:
+        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+    with nn.modules.module.register_module_parameter_registration_hook(to_meta):
+        return Network(architecture).to("meta")

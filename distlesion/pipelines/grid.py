@@ -17,7 +17,7 @@ from distlesion.data.reader import read_manifest
 from distlesion.display import Display
 from distlesion.errors import TrainingError
 from distlesion.files import write_text
-from distlesion.models.weights import find_weights
+from distlesion.models.backbones import check_weights
 from distlesion.pipelines.intake import audit_and_split, preview_split
 from distlesion.pipelines.planning import Plan, make_plan
 from distlesion.pipelines.results import save_results
@@ -58,9 +58,10 @@ def train_grid(
                 run.path, make_plan(units, preview_split(manifest, config, run), devices, run).describe()
             )
 
-        for unit in units:
-            if config.grid.pretrained and not run.network(unit.name).finished:
-                find_weights(unit.backbone, config.grid.weights)
+        if config.grid.pretrained:
+            pending = (unit for unit in units if not run.network(unit.name).finished)
+            for backbone, size in {unit.backbone: unit.config.data.size for unit in pending}.items():
+                check_weights(backbone, size, config.grid.weights)
         audit, split = audit_and_split(manifest, config, run, display)
         plan = make_plan(units, split, devices, run)
         if not plan.pending and _is_complete(run, units):

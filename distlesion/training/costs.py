@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from distlesion.data.batches import steps_per_epoch
 from distlesion.errors import UserError
-from distlesion.models.network import Architecture, Network
+from distlesion.models.network import Architecture, Network, empty_network
 from distlesion.training.cohorts import Cost
 from distlesion.training.devices import choose_precision
 from distlesion.training.units import Unit
@@ -44,7 +44,7 @@ def estimate(unit: Unit, rows: dict[str, int], gpu: bool) -> Cost:
     """`rows` counts the unit's train, validation and test images."""
     config, train = unit.config, unit.config.train
     network, layers = _trace(Architecture.of(config, _CLASSES), train.freeze)
-    rates = RATES["gpu" if gpu else choose_precision(config, network, torch.device("cpu"))]
+    rates = RATES["gpu" if gpu else choose_precision(config, torch.device("cpu"))]
     stored = sum(parameter.numel() for parameter in network.parameters())
     trained = sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
 
@@ -90,11 +90,11 @@ def _trace(architecture: Architecture, freeze: int) -> tuple[Network, list[_Laye
 
     size = architecture.size
     try:
+        network = empty_network(architecture).eval()
+        network.freeze(freeze)
+        for module in network.modules():
+            module.register_forward_hook(record)
         with torch.device("meta"):
-            network = Network(architecture).eval()
-            network.freeze(freeze)
-            for module in network.modules():
-                module.register_forward_hook(record)
             network(torch.empty(1, size, size, 3, dtype=torch.uint8))
     except (AssertionError, RuntimeError, ValueError) as error:
         raise UserError(

@@ -4,7 +4,6 @@ import platform
 from dataclasses import dataclass
 
 import torch
-from torch import nn
 
 from distlesion.errors import UserError
 from distlesion.schema import Config
@@ -22,11 +21,11 @@ class Tuning:
     cuda_graph: bool
 
 
-def choose_tuning(config: Config, network: nn.Module, device: torch.device, compile: bool) -> Tuning:
+def choose_tuning(config: Config, device: torch.device, compile: bool) -> Tuning:
     on_gpu, workers = device.type == "cuda", config.train.workers
     return Tuning(
         device=torch.cuda.get_device_name(device) if on_gpu else f"{platform.machine()} CPU",
-        precision=choose_precision(config, network, device),
+        precision=choose_precision(config, device),
         threads=torch.get_num_threads(),
         workers=workers,
         compile=compile,
@@ -34,17 +33,13 @@ def choose_tuning(config: Config, network: nn.Module, device: torch.device, comp
     )
 
 
-def choose_precision(config: Config, network: nn.Module, device: torch.device) -> str:
+def choose_precision(config: Config, device: torch.device) -> str:
+    """By default bf16 wherever the hardware has instructions for it."""
     if config.train.precision != "auto":
         return config.train.precision
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    # oneDNN has no fast bf16 gradient for depthwise convolutions: EfficientNet trains faster in float32.
-    depthwise = any(
-        isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 and layer.weight.requires_grad
-        for layer in network.modules()
-    )
-    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") and not depthwise else "fp32"
+    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
 
 
 def local_device(wanted: str) -> torch.device:

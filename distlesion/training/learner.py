@@ -1,6 +1,7 @@
 """One unit's network, optimiser and history while it trains."""
 
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from distlesion.runs.folder import NetworkFolder
 from distlesion.seeds import derive_seed
 from distlesion.training import checkpoints, ranks
 from distlesion.training.classification import Classification
+from distlesion.training.depthwise import FastDepthwise
 from distlesion.training.devices import Tuning, choose_tuning
 from distlesion.training.graphs import GraphedStep
 from distlesion.training.schedules import lr_factor
@@ -36,7 +38,7 @@ class Learner:
         self.train = unit.config.train
         self.task = Classification(self.train, shares, device)
         self.network = self._create_network(len(shares))
-        self.tuning: Tuning = choose_tuning(unit.config, self.network, device, compile)
+        self.tuning: Tuning = choose_tuning(unit.config, device, compile)
         self.optimizer = self._create_optimizer()
         self.history: list[dict[str, Any]] = []
         self._best: checkpoints.Tensors = {}
@@ -102,7 +104,8 @@ class Learner:
             self.network.load_state_dict(self._best)
 
     def _update(self, images: Tensor, labels: Tensor) -> None:
-        with self.autocast():
+        eager_on_cpu = self.device.type == "cpu" and not self.tuning.compile
+        with self.autocast(), FastDepthwise() if eager_on_cpu else nullcontext():
             logits = self._forward(images)
         loss = self.task.loss(logits, labels)
         loss.backward()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from distlesion.data.batches import Batches
+from distlesion.data.batches import Batches, start_loaders
 from distlesion.data.splits import Split, SplitRow
 from distlesion.data.store import Pixels, Store
 from distlesion.models.network import inference_batch
@@ -29,6 +29,8 @@ def train_cohort(
     units = [unit for unit in cohort.units if not run.network(unit.name).finished]
     if not units:
         return
+    if cohort.loaders:
+        start_loaders()
     prepare_device(device, cohort.threads)
     config, fold = units[0].config, units[0].fold
     store = Store.for_config(config.data)
@@ -117,7 +119,7 @@ def _end_epoch(
 def _predict(learner: Learner, pixels: Pixels, views: int) -> np.ndarray:
     """Exactly one (heads, classes) row per image, whatever the number of ranks."""
     size = inference_batch(learner.device)
-    starts = range(0, len(pixels.digests), size)
+    starts = range(0, len(pixels), size)
     mine = {
         start: learner.network.probabilities(
             torch.from_numpy(pixels.stack(start, size)).to(learner.device), views

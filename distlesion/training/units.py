@@ -33,7 +33,7 @@ class Unit:
     def feed(self) -> str:
         """Equal for units that consume the same batches, and so can form a cohort."""
         config, train = self.config, self.config.train
-        sampling = (train.epoch_size, train.batch_size, train.balance, train.workers)
+        sampling = (train.epoch_size, train.min_epoch_size, train.batch_size, train.balance, train.workers)
         return repr((self.fold, config.seed, config.data, config.augment, sampling))
 
 

@@ -1,0 +1,84 @@
+"""Commands that need no Ray, and so must not start one."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import ray
+
+from distlesion.cli import main
+from distlesion.runs.folder import RunFolder
+
+
+@pytest.fixture(autouse=True)
+def no_ray(monkeypatch, tmp_path):
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started"))
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; sys.modules.update(numpy=None, omegaconf=None, rich=None); import distlesion.cli as c; c.main()"
+    done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True)
+    assert "predict" in done.stdout
+
+
+def test_the_dry_run_lists_all_96_members_and_writes_nothing(lesions, tmp_path, capsys):
+    assert main(["train", "regnet-chi2", "--data", str(lesions), "--out", "run", "--dry-run"]) == 0
+    plan = capsys.readouterr().out
+    assert len({word for word in plan.split() if word.startswith("regnet") and "/" in word}) == 96
+    assert all(title in plan for title in ("Devices", "Time", "Disk"))
+    assert not list(tmp_path.iterdir())
+
+
+def test_audit_prints_json_alone_on_standard_output(lesions, capsys):
+    assert main(["audit", str(lesions), "--json", "data.classes=[synthetic_red]"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["classes"] == {"synthetic_red": found["images"]} and found["problems"] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required"),
+        ("train demo --out run", "--data"),
+        ("train quik --data DATA --out run", "did you mean quick"),
+        ("train demo --data DATA --out run train.epoch=1", "did you mean train.epochs"),
+        ("train demo --data DATA --out run epochs", "KEY=VALUE"),
+        ("train demo --data DATA --out run --fast", "no option --fast"),
+        ("train demo --data nowhere --out run", "nowhere"),
+        ("train demo --data DATA --out DATA", "not a distlesion run"),
+        ("train demo --data DATA --out DATA/metadata.csv/run", "Not a directory"),
+        ("train demo --data DATA --out s3://bucket/run", "storage URI"),
+        ("train demo --data DATA --out run grid.backbones=[regnet]", "did you mean"),
+        ("train demo --data DATA --out run train.workers=16 compute.cpus=2 compute.device=cpu", "do not fit"),
+        ("train demo --data DATA --out run data.label_map={synthetic_red:prediction}", "synthetic_red"),
+        ("train quick --data DATA --out run grid.weights=DATA", "no weights for regnety_002"),
+        ("predict DATA DATA --out p.csv", "not a distlesion run"),
+        ("predict DATA DATA --out p.csv batch=3", "did you mean batch_size"),
+        ("audit nowhere", "nowhere"),
+    ],
+)
+def test_a_mistake_gets_one_sentence_and_status_2(lesions, capsys, line, message):
+    assert main([word.replace("DATA", str(lesions)) for word in line.split()]) == 2
+    output = capsys.readouterr()
+    assert output.out == "" and message in output.err.splitlines()[-1]
+
+
+def test_weights_that_the_hub_cannot_give_are_an_error(lesions, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert main(["train", "quick", "--data", str(lesions), "--out", "run"]) == 2
+    assert "grid.weights=FOLDER" in capsys.readouterr().err
+
+
+def test_a_run_in_use_or_of_a_newer_format_is_refused(lesions, capsys):
+    line, run = ["train", "demo", "--data", str(lesions), "--out", "run"], RunFolder("run")
+    with run.locked():
+        assert main(line) == 2
+    assert main(["predict", "run", str(lesions), "--out", "p.csv"]) == 2
+    run.stamp.write_text('{"format": 99}')
+    assert main(line) == 2
+    in_use, unfinished, newer = capsys.readouterr().err.splitlines()
+    assert "Another command" in in_use and "not finished" in unfinished and "newer" in newer

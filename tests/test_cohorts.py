@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from distlesion import UserError
+from distlesion.config import load_recipe
+from distlesion.training.cohorts import Cost, Devices, plan_cohorts
+from distlesion.training.units import list_units
+
+GB = 2**30
+
+
+def costs_of(*settings, seconds=1000.0):
+    return {
+        unit: Cost(seconds, GB // 10, GB // 10, 1)
+        for unit in list_units(load_recipe("regnet-chi2", settings))
+    }
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_unit_is_placed_once_within_memory_and_devices_finish_together(seed):
+    rng = np.random.default_rng(seed)
+    costs = {unit: Cost(rng.lognormal(5), *rng.integers(GB // 10, 3 * GB, 2), 1) for unit in costs_of()}
+    gpus = int(rng.integers(1, 9))
+    schedule = plan_cohorts(costs, Devices(4 * gpus, gpus, 16 * GB, 4))
+    assert sorted(unit.name for cohort in schedule.cohorts for unit in cohort.units) == sorted(
+        u.name for u in costs
+    )
+    for cohort in schedule.cohorts:
+        assert sum(costs[unit].state + costs[unit].activations for unit in cohort.units) <= 16 * GB
+    seconds = [cost.seconds for cost in costs.values()]
+    assert schedule.lanes == gpus
+    assert schedule.seconds <= 1.1 * max(sum(seconds) / gpus, max(seconds))
+
+
+def test_a_cohort_holds_only_units_that_take_the_same_batches():
+    own = "per_backbone={regnetx_002: {data.size: 64}}"
+    costs = costs_of("grid.backbones=[regnetx_002,regnety_002]", "split.protocol=kfold", "split.folds=2", own)
+    cohorts = plan_cohorts(costs, Devices(1, 0, 8 * GB, 1)).cohorts
+    assert [len({(u.fold, u.config.data.size) for u in cohort.units}) for cohort in cohorts] == [1] * 4
+
+
+def test_spare_cores_become_threads_and_resuming_keeps_their_number():
+    costs, devices = costs_of("grid.backbones=[regnety_002]"), Devices(8, 0, 8 * GB, 8)
+    assert [cohort.threads for cohort in plan_cohorts(costs, devices).cohorts] == [2] * 4
+    finished = [unit.name for unit in costs][:3]
+    assert [cohort.threads for cohort in plan_cohorts(costs, devices, finished).cohorts] == [2]
+
+
+def test_little_memory_runs_fewer_cohorts_at_once():
+    assert plan_cohorts(costs_of(), Devices(16, 0, GB // 2, 16)).lanes == 2
+
+
+def test_only_long_units_are_compiled():
+    devices = Devices(8, 1, 80 * GB, 8)
+    assert not plan_cohorts(costs_of(seconds=30), devices).cohorts[0].compiled
+    assert len(plan_cohorts(costs_of(seconds=1e5), devices).cohorts[0].compiled) == 96
+    assert not plan_cohorts(costs_of("compute.compile=false", seconds=1e5), devices).cohorts[0].compiled
+
+
+@pytest.mark.parametrize("setting", ["train.workers=4", "compute.threads=3"])
+def test_a_request_that_cannot_fit_is_refused(setting):
+    with pytest.raises(UserError, match="do not fit 2 CPU cores"):
+        plan_cohorts(costs_of(setting), Devices(2, 0, 8 * GB, 2))
