@@ -140,6 +140,8 @@ def _flatten(schema: type, values: Mapping[str, Any], prefix: str = "") -> dict[
         key = f"{prefix}{name}"
         if key in keys:
             if isinstance(value, Mapping):
+                if joined := [label for label, item in value.items() if ":" in str(label) and item is None]:
+                    raise UserError(f"{key}: '{joined[0]}' reads as one name; put a space after the colon.")
                 value = {str(label): item for label, item in value.items()}
             flat.append((key, str(value) if isinstance(value, Path) else value))
         elif within := [known for known in keys if known.startswith(f"{key}.")]:

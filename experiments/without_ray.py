@@ -64,9 +64,7 @@ def main(recipe: str, data: str, out: str, *settings: str) -> None:
         "Seconds of steps in each epoch of", units[0].name, *(f"{epoch['seconds']:.1f}" for epoch in history)
     )
     for part in ("validation", "test"):
-        print(
-            f"{part}: balanced accuracy {metrics[part]['balanced_accuracy']:.3f}, accuracy {metrics[part]['accuracy']:.3f}"
-        )
+        print(f"Balanced accuracy on {part} rows: {metrics[part]['balanced_accuracy']:.3f}")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def no_ray(monkeypatch, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; sys.modules.update(numpy=None, omegaconf=None, rich=None); import distlesion.cli as c; c.main()"
+    code = "import sys; sys.modules.update(numpy=None, yaml=None); import distlesion.cli as c; c.main()"
     done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True)
     assert "predict" in done.stdout
 
@@ -53,7 +53,7 @@ def test_audit_prints_json_alone_on_standard_output(lesions, capsys):
         ("train demo --data DATA --out s3://bucket/run", "storage URI"),
         ("train demo --data DATA --out run grid.backbones=[regnet]", "did you mean"),
         ("train demo --data DATA --out run train.workers=16 compute.cpus=2 compute.device=cpu", "do not fit"),
-        ("train demo --data DATA --out run data.label_map={synthetic_red:prediction}", "synthetic_red"),
+        ("train demo --data DATA --out run data.label_map={synthetic_red:~prediction}", "another column"),
         ("train quick --data DATA --out run grid.weights=DATA", "no weights for regnety_002"),
         ("predict DATA DATA --out p.csv", "not a distlesion run"),
         ("predict DATA DATA --out p.csv batch=3", "did you mean batch_size"),
@@ -61,7 +61,7 @@ def test_audit_prints_json_alone_on_standard_output(lesions, capsys):
     ],
 )
 def test_a_mistake_gets_one_sentence_and_status_2(lesions, capsys, line, message):
-    assert main([word.replace("DATA", str(lesions)) for word in line.split()]) == 2
+    assert main([word.replace("DATA", str(lesions)).replace("~", " ") for word in line.split()]) == 2
     output = capsys.readouterr()
     assert output.out == "" and message in output.err.splitlines()[-1]
 

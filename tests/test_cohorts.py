@@ -47,7 +47,7 @@ def test_spare_cores_become_threads_and_resuming_keeps_their_number():
 
 
 def test_little_memory_runs_fewer_cohorts_at_once():
-    assert plan_cohorts(costs_of(), Devices(16, 0, GB // 2, 16)).lanes == 2
+    assert plan_cohorts(costs_of(), Devices(16, 0, 3 * GB, 16)).lanes == 2
 
 
 def test_only_long_units_are_compiled():

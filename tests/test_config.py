@@ -89,6 +89,7 @@ def test_settings_as_people_type_them(setting, key, value):
         ("grid.heads=[chanel]", "did you mean channel"),
         ("grid.heads=[]", "at least one name"),
         ("grid.heads=[se,se]", "each name once"),
+        ("data.label_map={mel:bad}", "space after the colon"),
         ("grid.heads=[se", "cannot read"),
         ("split.protocol=random", "grouped, kfold, paper"),
         ("train.workers=3", "multiple of 3"),

@@ -146,7 +146,7 @@ def test_a_grown_grid_trains_only_the_new_member_from_the_decoded_store(run, les
         ("seed=1", "seed was 0"),
         ("grid.heads=[plain]", "grid.heads was"),
         ("grid.backbones=[test_efficientnet]", "no longer has test_resnet"),
-        ("per_backbone={test_resnet: {train.epochs: 9}, test_vit: null}", "not in grid.backbones"),
+        ("per_backbone={test_resnet: {train.lr: 9}}", "train.lr was 0.002 and is now 9.0"),
     ],
 )
 def test_other_settings_are_named_and_refused(run, lesions, capsys, setting, message):

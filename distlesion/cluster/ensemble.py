@@ -1,6 +1,7 @@
 """The actor that ends a run: it weighs the members and scores the result."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import ray
 
@@ -16,5 +17,6 @@ class EnsembleActor:
 
 
 def run_ensemble(units: Sequence[Unit], split: Split, run: RunFolder) -> Outcome:
-    actor = ray.remote(EnsembleActor).options(num_cpus=0).remote()
-    return ray.get(actor.combine.remote(units, split, run))
+    actor: Any = ray.remote(EnsembleActor).options(num_cpus=0).remote()
+    outcome: ray.ObjectRef[Outcome] = actor.combine.remote(units, split, run)
+    return ray.get(outcome)

@@ -29,6 +29,7 @@ def ingest(store: Store, files: Mapping[str, Path], progress: Callable[[int, int
     dataset = ray.data.range(count, override_num_blocks=count)
     dataset.context.enable_progress_bars = False
     done = 0
+    progress(done, len(missing))
     for row in dataset.map_batches(decode, batch_size=1).iter_rows():
         done += row["images"]
         progress(done, len(missing))

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from unittest import mock
 
 import psutil
@@ -26,6 +26,8 @@ _LOCAL_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback, on Linux too
     "RAY_worker_niceness": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less for each cohort
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "HF_HUB_OFFLINE": "1",  # the driver has fetched all weights by now
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -41,13 +43,15 @@ def in_cluster() -> bool:
 def ray_session(compute: ComputeConfig, log: Path | None) -> Iterator[None]:
     """Ray's own messages go to `log`. A Ray that the caller has started is used and left running."""
     with ExitStack() as stack:
-        stack.enter_context(_logging_to(log or Path(os.devnull)))
+        file = stack.enter_context(_logging_to(log or Path(os.devnull)))
+        stack.enter_context(mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
-            if in_cluster():
-                _join()
-            else:
-                start_local(num_cpus=compute.cpus or local_cpus())
+            with _native_errors_to(file):
+                if in_cluster():
+                    _join()
+                else:
+                    start_local(num_cpus=compute.cpus or local_cpus())
         yield
 
 
@@ -113,13 +117,25 @@ def _join() -> None:
 
 
 @contextmanager
-def _logging_to(log: Path) -> Iterator[None]:
+def _logging_to(log: Path) -> Iterator[TextIO]:
     loggers = [logging.getLogger(module.__name__) for module in (ray, ray.data, ray.train)]
-    with log.open("a", encoding="utf-8") as file, ExitStack() as stack:
+    with log.open("a", buffering=1, encoding="utf-8") as file, ExitStack() as stack:
         stack.enter_context(redirect_stdout(file))
         stack.enter_context(redirect_stderr(file))
         handler = logging.StreamHandler(file)
         handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
         for logger in loggers:
             stack.enter_context(mock.patch.object(logger, "handlers", [handler]))
+        yield file
+
+
+@contextmanager
+def _native_errors_to(file: TextIO) -> Iterator[None]:
+    """Ray's C++ core, and the processes that it starts, write to the descriptor itself."""
+    terminal = os.dup(2)
+    os.dup2(file.fileno(), 2)
+    try:
         yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

@@ -2,15 +2,16 @@
 
 import logging
 import queue
-import threading
+import traceback
 import uuid
 from collections.abc import Callable
 from typing import Any
 
-import ray.train
-import ray.util.queue
+import ray
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distlesion.data.splits import Split
 from distlesion.runs.folder import RunFolder
@@ -23,31 +24,46 @@ def train_cohorts(
     schedule: Schedule, split: Split, run: RunFolder, on_event: Callable[[Event], None]
 ) -> None:
     """Returns when every cohort has ended. One that fails is reported as an event and stops no other."""
-    events = ray.util.queue.Queue(actor_options={"num_cpus": 0})
-    waiting = iter(schedule.cohorts)
-    failures: queue.SimpleQueue[Event] = queue.SimpleQueue()
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    options = {"num_cpus": 0, "max_concurrency": schedule.lanes + 2, "scheduling_strategy": here}
+    dispatcher: Any = ray.remote(_Dispatcher).options(**options).remote(split, run)
+    waiting = list(schedule.cohorts)
+    running: list[ray.ObjectRef] = []
+    try:
+        while waiting or running:
+            while waiting and len(running) < schedule.lanes:
+                running.append(dispatcher.fit.remote(waiting.pop(0)))
+            ended, running = ray.wait(running, timeout=0.5)
+            for details in filter(None, ray.get(ended)):
+                logging.getLogger("ray.train").error(details)
+            for event in ray.get(dispatcher.take.remote()):
+                on_event(event)
+    finally:
+        ray.kill(dispatcher)
 
-    def lane() -> None:
-        for cohort in waiting:
-            try:
-                _trainer(cohort, split, run, events).fit()
-            except Exception as error:
-                logging.getLogger("ray.train").exception("A cohort failed")
-                unfinished = [unit.name for unit in cohort.units if not run.network(unit.name).finished]
-                failures.put(Event(unfinished, failure=_cause(error)))
 
-    # Daemon threads, so that Ctrl-C does not wait for them.
-    lanes = [threading.Thread(target=lane, daemon=True) for _ in range(schedule.lanes)]
-    for thread in lanes:
-        thread.start()
-    while any(thread.is_alive() for thread in lanes) or not events.empty():
+class _Dispatcher:
+    """Owns the Train runs, so that killing it stops them all, and carries their workers' events."""
+
+    def __init__(self, split: Split, run: RunFolder) -> None:
+        self._split, self._run = split, run
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+
+    def fit(self, cohort: Cohort) -> str | None:
+        """Returns the traceback if the cohort failed."""
         try:
-            on_event(events.get(timeout=0.5))
-        except ray.util.queue.Empty:
-            continue
-    while not failures.empty():
-        on_event(failures.get())
-    events.shutdown()
+            _trainer(cohort, self._split, self._run, ray.get_runtime_context().current_actor).fit()
+        except Exception as error:
+            unfinished = [unit.name for unit in cohort.units if not self._run.network(unit.name).finished]
+            self.put(Event(unfinished, failure=_cause(error)))
+            return traceback.format_exc()
+        return None
+
+    def put(self, event: Event) -> None:
+        self._events.put(event)
+
+    def take(self) -> list[Event]:
+        return [self._events.get() for _ in range(self._events.qsize())]
 
 
 class _SharedDevices(Backend):
@@ -62,30 +78,28 @@ class _BackendConfig(BackendConfig):
         return _SharedDevices
 
 
-def _trainer(
-    cohort: Cohort, split: Split, run: RunFolder, events: ray.util.queue.Queue
-) -> DataParallelTrainer:
+def _trainer(cohort: Cohort, split: Split, run: RunFolder, dispatcher: Any) -> DataParallelTrainer:
     def work() -> None:
         from distlesion.cluster.worker import (
             run_worker,
         )  # imports torch, which Ray's controller can do without
 
-        run_worker(cohort, split, run, events.put)
+        run_worker(cohort, split, run, lambda event: ray.get(dispatcher.put.remote(event)))
 
     resources: dict[str, Any] = {"CPU": cohort.cpus, "GPU": int(cohort.gpu)}
     environment = WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": str(cohort.threads)}
     return DataParallelTrainer(
         work,
         backend_config=_BackendConfig(),
-        scaling_config=ray.train.ScalingConfig(
+        scaling_config=ScalingConfig(
             num_workers=cohort.workers, use_gpu=cohort.gpu, resources_per_worker=resources
         ),
         # Checkpoints belong to units, in the run folder, since a unit may resume in another cohort.
         # So each fit has a new name and Ray Train keeps nothing between them.
-        run_config=ray.train.RunConfig(
+        run_config=RunConfig(
             name=uuid.uuid4().hex,
             storage_path=str(run.scratch),
-            failure_config=ray.train.FailureConfig(max_failures=RETRIES, controller_failure_limit=3),
+            failure_config=FailureConfig(max_failures=RETRIES, controller_failure_limit=3),
             worker_runtime_env={"env_vars": environment},
         ),
     )

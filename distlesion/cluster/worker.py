@@ -1,5 +1,6 @@
 """What a Ray Train worker does before and after the loop."""
 
+import dataclasses
 import socket
 from collections.abc import Callable
 
@@ -12,11 +13,17 @@ from torch import distributed
 from distlesion.data.splits import Split
 from distlesion.runs.folder import RunFolder
 from distlesion.training.cohorts import Cohort, Event
+from distlesion.training.devices import local_device
 from distlesion.training.loop import train_cohort
 
 
 def run_worker(cohort: Cohort, split: Split, run: RunFolder, emit: Callable[[Event], None]) -> None:
-    device = ray.train.torch.get_device() if cohort.gpu else torch.device("cpu")
+    # Ray's GPUs may be only logical. The run records the device that each network really had.
+    on_gpu = cohort.gpu and local_device(cohort.units[0].config.compute.device).type == "cuda"
+    if cohort.gpu and not on_gpu:
+        emit(Event([], note="Ray gave a worker a GPU that PyTorch cannot use, so it trains on the CPU."))
+        cohort = dataclasses.replace(cohort, loaders=0)
+    device = ray.train.torch.get_device() if on_gpu else torch.device("cpu")
     if cohort.workers > 1:
         _form_process_group(device)
     train_cohort(cohort, split, run, device, emit)

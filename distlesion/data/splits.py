@@ -72,7 +72,9 @@ def make_split(
         parts[rest] = "train"
         folds[rest] = 1 + deal(labels[rest], group_of[rest], [1 / settings.folds] * settings.folds, seed)
     columns = zip(samples, groups, parts.tolist(), folds.tolist(), digests, strict=True)
-    split = Split([SplitRow(sample.image, sample.label, *rest) for sample, *rest in columns])
+    split = Split(
+        [SplitRow(s.image, s.label, group, part, fold, digest) for s, group, part, fold, digest in columns]
+    )
     _check(split, settings)
     return split
 

@@ -66,6 +66,6 @@ class SavedModel:
                 SavedNetwork(**network | {"architecture": Architecture(**network["architecture"])})
                 for network in saved["networks"]
             ]
-            return cls(**saved | {"networks": networks})
+            return cls(saved["classes"], networks, saved["synthetic"])
         except (KeyError, TypeError):
             raise UserError(f"{run.model} is damaged; run the train command again to rewrite it.") from None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import timm
 import torch
@@ -106,7 +106,7 @@ def empty_network(architecture: Architecture) -> Network:
     """A network on the meta device: shapes without values, whatever its size."""
 
     # Only parameters go there while it is built, as some timm models compute their layout with tensors.
-    def to_meta(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Parameter:
+    def to_meta(_module: nn.Module, _name: str, parameter: nn.Parameter) -> Any:
         return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
     with nn.modules.module.register_module_parameter_registration_hook(to_meta):

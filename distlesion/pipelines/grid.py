@@ -108,6 +108,8 @@ def _train(plan: Plan, display: Display) -> dict[str, str]:
     failed: dict[str, str] = {}
 
     def on_event(event: Event) -> None:
+        if event.note:
+            display.say(event.note)
         for name in event.units:
             epochs = units[name].config.train.epochs
             done[name] = 1.0 if event.failure else event.epochs / epochs

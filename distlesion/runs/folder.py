@@ -120,9 +120,9 @@ class RunFolder:
     def read_split(self) -> Split:
         try:
             rows: list[dict[str, Any]] = read_csv(self.splits)
-            return Split(
-                [SplitRow(**row | {"fold": int(row["fold"]) if row["fold"] else None}) for row in rows]
-            )
+            for row in rows:
+                row["fold"] = int(row["fold"]) if row["fold"] else None
+            return Split([SplitRow(**row) for row in rows])
         except (KeyError, TypeError, ValueError):
             raise UserError(
                 f"{self.splits} is damaged; restore it from a copy, or choose another --out."

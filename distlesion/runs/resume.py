@@ -11,10 +11,10 @@ from distlesion.schema import Config
 
 def check_same_settings(saved: Config, config: Config) -> None:
     """The grid may grow and `compute.*` may change. Anything else is named and refused."""
-    changes = {}
+    changes = []
     for backbone in saved.grid.backbones:
         if backbone not in config.grid.backbones:
-            changes[f"grid.backbones no longer has {backbone}"] = None
+            changes.append(f"grid.backbones no longer has {backbone}")
             continue
         before, after = flatten(for_backbone(saved, backbone)), flatten(for_backbone(config, backbone))
         # Heads that share a trunk have shaped it together, so none can be added later.
@@ -22,10 +22,11 @@ def check_same_settings(saved: Config, config: Config) -> None:
             del before["grid.heads"]
         for key, value in before.items():
             if value != after[key] and not key.startswith("compute."):
-                changes[f"{key} was {value} and is now {after[key]}"] = None
+                changes.append(f"{key} was {value} and is now {after[key]}")
     if changes:
+        named = "; ".join(dict.fromkeys(changes))
         raise UserError(
-            f"This run was started with other settings ({'; '.join(changes)}); restore them or choose another --out."
+            f"This run was started with other settings ({named}); restore them or choose another --out."
         )
 
 
@@ -61,5 +62,6 @@ def check_same_data(
     found = [f"{len(images)} {kind}, such as {images[0]}" for kind, images in changes.items() if images]
     if found:
         raise UserError(
-            f"This run was started with other images ({'; '.join(found)}); restore them or choose another --out."
+            f"This run was started with other images ({'; '.join(found)}); "
+            "restore them or choose another --out."
         )

@@ -28,7 +28,7 @@ class Classification:
         )
 
     def validate(self, probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        """Scores (images, heads, classes) probabilities. The loss is averaged per class, then over classes."""
+        """Scores (images, heads, classes) probabilities. Each class counts equally in the loss."""
         mean = probabilities.mean(1)
         losses = -np.log(np.maximum(mean[np.arange(len(labels)), labels], 1e-12))
         return {

@@ -9,6 +9,7 @@ from distlesion.training.units import Unit
 
 MAX_THREADS = 8  # a step of these networks gains little from more
 MAX_LOADERS = 8
+WORKER_BYTES = 1200 * 2**20  # an idle worker, with the processes that Ray Train starts beside it
 # Below this, start-up outweighs what more threads could save.
 SHORT_SECONDS = 60
 # Compiling takes a minute or two per network, so it is kept for units that would otherwise take this long.
@@ -81,6 +82,7 @@ class Event:
     epochs: float = 0.0  # how many are done
     score: float | None = None  # at the end of an epoch, the balanced accuracy on validation rows
     failure: str | None = None
+    note: str | None = None
 
 
 def plan_cohorts(costs: Mapping[Unit, Cost], devices: Devices, finished: Collection[str] = ()) -> Schedule:
@@ -99,7 +101,9 @@ def plan_cohorts(costs: Mapping[Unit, Cost], devices: Devices, finished: Collect
     def memory(units: Sequence[Unit]) -> int:
         # Each CUDA graph keeps its own activations; on a CPU the units take turns.
         activations = [costs[unit].activations for unit in units]
-        return sum(costs[unit].state for unit in units) + (sum(activations) if gpu else max(activations))
+        return sum(costs[unit].state for unit in units) + (
+            sum(activations) if gpu else max(activations) + WORKER_BYTES
+        )
 
     def seconds(unit: Unit) -> float:
         return costs[unit].seconds / (unit.config.train.workers * threads) ** 0.8

@@ -1,15 +1,18 @@
 """Estimates of a unit's time, memory and disk, from one pass on the meta device."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from distlesion.data.batches import steps_per_epoch
 from distlesion.errors import UserError
-from distlesion.models.network import Architecture, Network, empty_network
+from distlesion.models.network import Architecture, empty_network
+from distlesion.schema import HEADS
 from distlesion.training.cohorts import Cost
 from distlesion.training.devices import choose_precision
 from distlesion.training.units import Unit
@@ -31,74 +34,77 @@ RATES = {
     "bf16": Rates(0.6e-11, 1.6e-9, 2e-9, 1.5e-4),
     "gpu": Rates(2e-14, 1e-11, 2e-11, 1e-5),
 }
+BACKWARD = 2.5  # the cost of a layer's gradients, in forward passes
 _CLASSES = 8  # their number hardly changes the cost
+
+
+@dataclass
+class _Size:
+    """Of a trunk or a head, for one image."""
+
+    stored: int
+    trained: int
+    layers: list[tuple[int, int, bool]]  # multiply-adds, activations, and whether gradients pass through
 
 
 def check_builds(units: Sequence[Unit]) -> None:
     """Refuse an unknown backbone, or one that cannot run with its settings."""
     for unit in units:
-        _trace(Architecture.of(unit.config, _CLASSES), unit.config.train.freeze)
+        _sizes(unit)
 
 
 def estimate(unit: Unit, rows: dict[str, int], gpu: bool) -> Cost:
     """`rows` counts the unit's train, validation and test images."""
-    config, train = unit.config, unit.config.train
-    network, layers = _trace(Architecture.of(config, _CLASSES), train.freeze)
+    config, train, sizes = unit.config, unit.config.train, _sizes(unit)
     rates = RATES["gpu" if gpu else choose_precision(config, torch.device("cpu"))]
-    stored = sum(parameter.numel() for parameter in network.parameters())
-    trained = sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
+    stored, trained = sum(size.stored for size in sizes), sum(size.trained for size in sizes)
+    multiplies, activations, backward = np.array([layer for size in sizes for layer in size.layers]).T
 
-    def forward(rates: Rates, only_trained: bool = False) -> float:
-        chosen = (layer for layer in layers if layer.trained or not only_trained)
-        return sum(
-            layer.multiplies * rates.multiply + layer.activations * rates.activation for layer in chosen
-        )
+    def forward(rates: Rates) -> np.ndarray:
+        return multiplies * rates.multiply + activations * rates.activation
 
-    step = train.batch_size * (forward(rates) + 2 * forward(rates, only_trained=True))
-    step += trained * rates.parameter + len(layers) * rates.layer
-    epoch = steps_per_epoch(train, rows["train"]) * step + rows["validation"] * forward(rates)
-    final = (
-        (rows["validation"] + rows["test"]) * config.ensemble.views * forward(rates if gpu else RATES["fp32"])
-    )
-    kept = sum(layer.activations for layer in layers if layer.trained) + 4 * max(
-        each.activations for each in layers
-    )
+    step = train.batch_size * forward(rates) @ (1 + BACKWARD * backward)
+    step += trained * rates.parameter + len(backward) * rates.layer
+    epoch = steps_per_epoch(train, rows["train"]) * step + rows["validation"] * forward(rates).sum()
+    views = (rows["validation"] + rows["test"]) * config.ensemble.views
+    kept = int(activations @ backward + 4 * activations.max())
     return Cost(
-        seconds=train.epochs * epoch + final,
+        seconds=float(train.epochs * epoch + views * forward(rates if gpu else RATES["fp32"]).sum()),
         state=4 * (2 * stored + 3 * trained),
         activations=(8 if gpu else 12) * kept * train.batch_size // train.workers,
         weights=4 * stored,
     )
 
 
-@dataclass(frozen=True)
-class _Layer:
-    multiplies: int
-    activations: int
-    trained: bool
+def _sizes(unit: Unit) -> list[_Size]:
+    architecture = dataclasses.replace(Architecture.of(unit.config, _CLASSES), heads=HEADS)
+    sizes = _trace(architecture, unit.config.train.freeze)
+    return [sizes[part] for part in ("trunk", *unit.config.grid.heads)]
 
 
 @cache
-def _trace(architecture: Architecture, freeze: int) -> tuple[Network, list[_Layer]]:
-    layers = []
+def _trace(architecture: Architecture, freeze: int) -> dict[str, _Size]:
+    def record(size: _Size, layer: nn.Conv2d | nn.Linear, _: object, output: Tensor) -> None:
+        size.layers.append(
+            (output.numel() * layer.weight.shape[1:].numel(), output.numel(), output.requires_grad)
+        )
 
-    def record(module: nn.Module, _: object, output: Tensor) -> None:
-        if isinstance(module, nn.Conv2d | nn.Linear):
-            layers.append(
-                _Layer(output.numel() * module.weight[0].numel(), output.numel(), output.requires_grad)
-            )
-
-    size = architecture.size
+    sizes, side = {}, architecture.size
     try:
         network = empty_network(architecture).eval()
         network.freeze(freeze)
-        for module in network.modules():
-            module.register_forward_hook(record)
+        for name, part in zip(("trunk", *architecture.heads), (network.trunk, *network.heads), strict=True):
+            stored = sum(parameter.numel() for parameter in part.parameters())
+            trained = sum(parameter.numel() for parameter in part.parameters() if parameter.requires_grad)
+            sizes[name] = _Size(stored, trained, [])
+            for layer in part.modules():
+                if isinstance(layer, nn.Conv2d | nn.Linear):
+                    layer.register_forward_hook(partial(record, sizes[name]))
         with torch.device("meta"):
-            network(torch.empty(1, size, size, 3, dtype=torch.uint8))
+            network(torch.empty(1, side, side, 3, dtype=torch.uint8))
     except (AssertionError, RuntimeError, ValueError) as error:
         raise UserError(
-            f"{architecture.backbone} does not run at data.size={size} ({str(error).partition(chr(10))[0]}); "
+            f"{architecture.backbone} does not run at data.size={side} ({str(error).partition(chr(10))[0]}); "
             "choose a size that it accepts, or another backbone."
         ) from error
-    return network, layers
+    return sizes

@@ -60,7 +60,7 @@ class _Depthwise(torch.autograd.Function):
             for_images = gradient(0, output.to(dtype), like, weight.to(dtype)).to(images.dtype)
         if weight.shape[3] <= 3:
             return for_images, gradient(1, output, images, weight), None, None
-        # The weight gradient is itself a depthwise convolution, of each image's channel by its output gradient.
+        # The weight gradient is itself a depthwise convolution: of each channel by its output gradient.
         stacked = images.permute(2, 3, 0, 1).reshape(1, height, width, -1).permute(0, 3, 1, 2)
         kernels = output.reshape(batch * channels, 1, *output.shape[2:])
         each = functional.conv2d(stacked, kernels, None, 1, padding, stride, batch * channels)

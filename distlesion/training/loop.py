@@ -1,4 +1,4 @@
-"""The training loop: each batch is read, augmented and sent to the device once, and every unit steps on it."""
+"""The training loop: a batch is read, augmented and sent to the device once, and each unit steps on it."""
 
 import dataclasses
 import math

@@ -10,7 +10,7 @@ from distlesion.schema import Config
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """One network on one fold: a member, or all the heads of a shared trunk. It is scheduled and resumed whole."""
+    """One network on one fold: a member, or all heads of a shared trunk. It is scheduled whole."""
 
     config: Config  # with this unit's backbone and heads alone
     fold: int | None = None
