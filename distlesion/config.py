@@ -210,8 +210,8 @@ def _check_combination(config: Config) -> None:
     train = config.train
     if train.batch_size % train.workers or train.batch_size < 2 * train.workers:
         raise UserError(
-            f"train.batch_size={train.batch_size} does not give each of train.workers={train.workers} the same "
-            f"share of at least 2 images; use a multiple of {train.workers}, at least {2 * train.workers}."
+            f"train.batch_size={train.batch_size} does not give each of train.workers={train.workers} "
+            f"an equal share of 2 or more; use a multiple of {train.workers}, at least {2 * train.workers}."
         )
     if config.grid.weights and not config.grid.pretrained:
         raise UserError("grid.weights names a folder but grid.pretrained is false; set grid.pretrained=true.")

@@ -96,7 +96,7 @@ def _trainer(cohort: Cohort, split: Split, run: RunFolder, dispatcher: Any) -> D
         ),
         # Checkpoints belong to units, in the run folder, since a unit may resume in another cohort.
         # So each fit has a new name and Ray Train keeps nothing between them.
-        run_config=RunConfig(
+        run_config=RunConfig(  # type: ignore[arg-type]
             name=uuid.uuid4().hex,
             storage_path=str(run.scratch),
             failure_config=FailureConfig(max_failures=RETRIES, controller_failure_limit=3),

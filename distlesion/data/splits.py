@@ -158,8 +158,8 @@ def _complete_supplied(
         )
     if unassigned := [sample.image for sample in samples if not sample.split]:
         raise UserError(
-            f"The data brings its own split, but {len(unassigned)} images (such as {unassigned[0]}) are in no "
-            "part of it; give each of them train, validation or test."
+            f"The data brings its own split, but {len(unassigned)} images (such as {unassigned[0]}) are in "
+            "no part of it; give each of them train, validation or test."
         )
     parts = np.array([sample.split for sample in samples], dtype=object)
     validation = 0 if "validation" in parts or settings.protocol == "kfold" else settings.validation

@@ -117,9 +117,8 @@ def _train(plan: Plan, display: Display) -> dict[str, str]:
                 failed.update((member.name, event.failure) for member in units[name].members)
                 display.say(f"{name} failed: {event.failure}")
             elif event.score is not None:
-                display.say(
-                    f"{name}  epoch {event.epochs:.0f}/{epochs}  validation balanced accuracy {event.score:.3f}"
-                )
+                score = f"validation balanced accuracy {event.score:.3f}"
+                display.say(f"{name:<{max(map(len, units))}}  epoch {event.epochs:.0f}/{epochs}  {score}")
         display.progress("Training", sum(done[name] * shares[name] for name in done), sum(shares.values()))
 
     if units:

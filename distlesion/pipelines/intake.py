@@ -35,9 +35,9 @@ def audit_and_split(
     if found.leaks and not config.split.allow_leaks:
         example = " and ".join(f"{images[0]} in {part}" for part, images in found.leaks[0].splits.items())
         raise UserError(
-            f"The supplied split divides {counted(len(found.leaks), 'group')} of images that share a patient, "
-            f"lesion or picture, such as {example}, which inflates the scores; add data.keep_split=false to "
-            "split afresh, or split.allow_leaks=true to keep it as it is."
+            f"The supplied split divides {counted(len(found.leaks), 'group')} of images that share a "
+            f"patient, lesion or picture, such as {example}, which inflates the scores; add "
+            "data.keep_split=false to split afresh, or split.allow_leaks=true to keep it as it is."
         )
     for warning in found.warnings():
         display.say(warning)

@@ -66,6 +66,7 @@ class Plan:
         done = len(self.units) - len(self.pending)
         seconds = self.schedule.seconds + START_SECONDS
         seconds += sum(self.undecoded.values()) * DECODE_SECONDS / max(1, self.devices.cpus)
+        cohorts = counted(len(self.schedule.cohorts), "cohort")
         lines = {
             "Data": [
                 f"{counted(len(split.rows), 'image')}: {parts}{folds}",
@@ -77,9 +78,7 @@ class Plan:
                 *("  ".join(names) for names in by_backbone.values()),
             ],
             "Weights": textwrap.wrap(self._weights() if config.grid.pretrained else "random start", 90),
-            "Devices": [
-                f"{self.devices}; {counted(len(self.schedule.cohorts), 'cohort')}, {self.schedule.lanes} at a time"
-            ],
+            "Devices": [f"{self.devices}; {cohorts}, {self.schedule.lanes} at a time"],
             "Time": [f"roughly {duration(seconds)}"],
             "Disk": [
                 f"{_size(self.run_bytes)} in the run, {_size(self.cache_bytes)} more in the image cache"
