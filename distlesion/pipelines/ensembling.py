@@ -25,7 +25,7 @@ class Outcome:
 
 
 def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outcome:
-    """Under k-fold, a member is its folds' mean on test rows, and elsewhere the fold that left the row out."""
+    """Under k-fold, a member is its folds' mean on test rows, and elsewhere the fold that left it out."""
     folds: dict[Member, list[Unit]] = defaultdict(list)
     for unit in units:
         for member in unit.members:
