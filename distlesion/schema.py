@@ -66,6 +66,7 @@ class TrainConfig:
     epochs: int = between(10, 1)
     epoch_size: int | None = between(None, 2)
     min_epoch_size: int = between(0, 0)
+    max_epoch_size: int | None = between(None, 2)
     batch_size: int = between(32, 2)
     balance: float = between(0.5, 0, 1)
     logit_adjust: float = between(1.0, 0, 3)

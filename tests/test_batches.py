@@ -5,7 +5,7 @@ import pytest
 
 from distlesion import UserError
 from distlesion.config import load_recipe
-from distlesion.data.batches import Batches, class_shares, draw_epoch
+from distlesion.data.batches import Batches, class_shares, draw_epoch, steps_per_epoch
 from distlesion.data.store import Pixels, Store
 
 
@@ -64,6 +64,13 @@ def test_ranks_share_out_the_batch_of_a_single_worker(pixels):
 def test_every_batch_is_full(pixels, size):
     stream = batches(pixels[0], f"train.epoch_size={size}").stream(range(2), processes=0, pin=False)
     assert {len(images) for images, _ in stream} == {4}
+
+
+@pytest.mark.parametrize(
+    ("rows", "size", "steps"), [(100, None, 50), (3200, None, 100), (10**5, None, 200), (9, 64, 2)]
+)
+def test_the_bounds_on_an_epoch_give_way_to_its_size(rows, size, steps):
+    assert steps_per_epoch(load_recipe("quick", {"train.epoch_size": size}).train, rows) == steps
 
 
 def test_labels_stay_with_their_images(pixels):

@@ -1,5 +1,6 @@
 """Training batches as a pure function of seed, epoch and step."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from multiprocessing import forkserver
@@ -27,7 +28,8 @@ def start_loaders() -> None:
 
 def steps_per_epoch(train: TrainConfig, rows: int) -> int:
     """Every batch is full, so batch norm never meets a batch of one."""
-    return max(1, round((train.epoch_size or max(rows, train.min_epoch_size)) / train.batch_size))
+    default = min(max(rows, train.min_epoch_size), train.max_epoch_size or math.inf)
+    return max(1, round((train.epoch_size or default) / train.batch_size))
 
 
 def class_shares(labels: np.ndarray, classes: int, balance: float) -> np.ndarray:

@@ -33,8 +33,10 @@ class Unit:
     def feed(self) -> str:
         """Equal for units that consume the same batches, and so can form a cohort."""
         config, train = self.config, self.config.train
-        sampling = (train.epoch_size, train.min_epoch_size, train.batch_size, train.balance, train.workers)
-        return repr((self.fold, config.seed, config.data, config.augment, sampling))
+        sizes = (train.epoch_size, train.min_epoch_size, train.max_epoch_size, train.batch_size)
+        return repr(
+            (self.fold, config.seed, config.data, config.augment, sizes, train.balance, train.workers)
+        )
 
 
 def list_units(config: Config) -> list[Unit]:
