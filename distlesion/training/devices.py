@@ -1,6 +1,7 @@
 """Device settings. They follow fixed rules, so two runs with one seed on one machine agree."""
 
 import platform
+import shutil
 from dataclasses import dataclass
 
 import torch
@@ -28,7 +29,8 @@ def choose_tuning(config: Config, device: torch.device, compile: bool) -> Tuning
         precision=choose_precision(config, device),
         threads=torch.get_num_threads(),
         workers=workers,
-        compile=compile,
+        # torch.compile needs a C++ compiler, which slim images lack. Unless it was asked for, do without.
+        compile=compile and bool(config.compute.compile or shutil.which("c++")),
         cuda_graph=on_gpu and workers == 1 and config.compute.cuda_graphs,
     )
 

@@ -14,6 +14,7 @@ from distlesion.data.batches import Batches, start_loaders
 from distlesion.data.splits import Split, SplitRow
 from distlesion.data.store import Pixels, Store
 from distlesion.models.network import inference_batch
+from distlesion.reporting.wording import counted
 from distlesion.runs.folder import RunFolder, write_json
 from distlesion.runs.predictions import write_predictions
 from distlesion.training import checkpoints, ranks
@@ -58,6 +59,12 @@ def train_cohort(
                 told = time.monotonic()
                 tell(Event([each.unit.name for each in active], epochs=epoch + step / batches.steps))
         synchronize(device)
+        if ending := sum(epoch + 1 == learner.train.epochs for learner in active):
+            tell(
+                Event(
+                    [], note=f"Scoring {counted(ending, 'trained network')} on validation and test rows ..."
+                )
+            )
         going_on = _end_epoch(active, validation, test, time.monotonic() - started, tell)
         learners = [learner for learner in learners if learner in going_on or learner not in active]
         if not learners:
