@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from distlesion.config import Settings
     from distlesion.data.audit import Audit
     from distlesion.inference.table import Predictions
     from distlesion.pipelines.grid import Result
 
 Paths = str | Path | Sequence[str | Path]
-Settings = Sequence[str] | Mapping[str, Any]
 
 
 def train(

@@ -1,6 +1,7 @@
 """Reads recipes and KEY=VALUE settings into checked, typed configs."""
 
 import dataclasses
+import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,6 +44,8 @@ for _tag in ("bool", "int", "float", "timestamp"):
 def load_recipe(recipe: str | Path, settings: Settings = ()) -> Config:
     """A recipe by name or path. A setting given here holds for every backbone."""
     given = _parse(Config, settings)
+    if "grid.pretrained" in given and not _build(Config, given).grid.pretrained:
+        given.setdefault("train.freeze", 0)  # a recipe freezes pretrained stages, and must not freeze noise
     config = _build(Config, _flatten(Config, _read(recipe)) | given)
     backbones, asked = config.grid.backbones, config.per_backbone
     _check_names("grid.backbones", backbones)
@@ -105,10 +108,11 @@ def _read(recipe: str | Path) -> Mapping[str, Any]:
 
 def _parse(schema: type, settings: Settings) -> dict[str, Any]:
     if isinstance(settings, Mapping):
-        return _flatten(schema, settings)
+        # Tuples, paths and numpy values become what a YAML file would have given.
+        return _flatten(schema, json.loads(json.dumps(dict(settings), default=_plain)))
     fields = dict(_fields(schema))
     values: dict[str, Any] = {}
-    for setting in settings:
+    for setting in [settings] if isinstance(settings, str) else settings:
         key, equals, text = setting.partition("=")
         if not equals or not text:
             raise UserError(f"'{setting}' is not a setting; write KEY=VALUE, such as train.epochs=5.")
@@ -122,6 +126,10 @@ def _parse(schema: type, settings: Settings) -> dict[str, Any]:
                 f"{key}: cannot read '{text}'; write a list as [a,b], a map as {{a: b}}."
             ) from None
     return _flatten(schema, values)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _fields(schema: type, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field]]:
@@ -143,7 +151,7 @@ def _flatten(schema: type, values: Mapping[str, Any], prefix: str = "") -> dict[
                 if joined := [label for label, item in value.items() if ":" in str(label) and item is None]:
                     raise UserError(f"{key}: '{joined[0]}' reads as one name; put a space after the colon.")
                 value = {str(label): item for label, item in value.items()}
-            flat.append((key, str(value) if isinstance(value, Path) else value))
+            flat.append((key, value))
         elif within := [known for known in keys if known.startswith(f"{key}.")]:
             if not isinstance(value, Mapping | None):
                 raise UserError(f"'{key}' is a section, not a setting; choose from {', '.join(within)}.")

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-# Text that a spreadsheet would run as a formula, with any apostrophes that already shield it.
-_FORMULA = r"'*[=+\-@\t\r]"
+# Text that a spreadsheet would run as a formula, with any apostrophes that already shield it. A signed
+# number or word, such as the class -1, can do nothing, and must stay as it is for scripts to join on.
+_FORMULA = r"'*(?![+-][\w.]*\Z)[=+\-@\t\r]"
 
 
 def cache_folder(name: str) -> Path:

@@ -1,6 +1,7 @@
 """Commands that need no Ray, and so must not start one."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -30,6 +31,13 @@ def test_the_dry_run_lists_all_96_members_and_writes_nothing(lesions, tmp_path, 
     assert len({word for word in plan.split() if word.startswith("regnet") and "/" in word}) == 96
     assert all(title in plan for title in ("Devices", "Time", "Disk"))
     assert not list(tmp_path.iterdir())
+
+
+def test_the_dry_run_stops_where_the_run_would(lesions, tmp_path, capsys):
+    data = shutil.copytree(lesions, tmp_path / "data")
+    (data / "images" / "synthetic_00003.jpg").unlink()
+    assert main(["train", "demo", "--data", "data", "--out", "run", "--dry-run"]) == 2
+    assert "synthetic_00003" in capsys.readouterr().err
 
 
 def test_audit_prints_json_alone_on_standard_output(lesions, capsys):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from distlesion import UserError
@@ -144,6 +145,18 @@ def test_a_backbone_has_its_own_settings_unless_the_command_names_them(recipe):
     own = for_backbone(load_recipe(recipe(OWN), {"train": {"epochs": 1}}), "resnet18.a1_in1k")
     assert (own.train.epochs, own.train.lr) == (1, 1e-4)
     assert load_recipe(recipe(OWN), ["grid.backbones=[regnety_002]"]).per_backbone == {}
+
+
+def test_settings_from_python(tmp_path):
+    config = load_recipe("quick", {"seed": np.int64(3), "grid.heads": ("se",), "grid.weights": tmp_path})
+    assert (config.seed, config.grid.heads, config.grid.weights) == (3, ["se"], str(tmp_path))
+    assert load_recipe("quick", "seed=1").seed == 1
+
+
+def test_a_random_start_freezes_nothing():
+    assert {
+        unit.config.train.freeze for unit in list_units(load_recipe("quick", ["grid.pretrained=no"]))
+    } == {0}
 
 
 def test_every_setting_is_documented():

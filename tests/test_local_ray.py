@@ -83,7 +83,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(lesions, tmp_path):
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         next(text for text in process.stderr if "epoch 1/40" in text)
         children = psutil.Process(process.pid).children(recursive=True)
-        os.kill(process.pid, signal.SIGINT)
+        os.kill(process.pid, signal.SIGTERM)
         rest = process.stderr.read()
     assert process.returncode == 130 and "same command continues" in rest and "Traceback" not in rest
     deadline = time.monotonic() + 30

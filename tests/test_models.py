@@ -37,6 +37,10 @@ def test_regnets_take_the_original_weights():
     }
 
 
+def test_a_deprecated_name_finds_its_weights():
+    assert full_name("tf_efficientnet_b0_ns") == "tf_efficientnet_b0.ns_jft_in1k"
+
+
 def test_trimmed_kernels_compute_what_the_papers_full_kernels_do():
     torch.manual_seed(0)
     head, vector = create_head("plain", 100, 3, 8, shortcut=False), torch.randn(4, 100)

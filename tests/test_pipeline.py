@@ -144,7 +144,7 @@ def test_a_grown_grid_trains_only_the_new_member_from_the_decoded_store(run, les
     [
         ("train.lr=0.1", "train.lr was 0.002 and is now 0.1"),
         ("seed=1", "seed was 0"),
-        ("grid.heads=[plain]", "grid.heads was"),
+        ("grid.heads=[plain]", "grid.heads no longer gives test_resnet/soft"),
         ("grid.backbones=[test_efficientnet]", "no longer has test_resnet"),
         ("per_backbone={test_resnet: {train.lr: 9}}", "train.lr was 0.002 and is now 9.0"),
     ],
@@ -243,6 +243,30 @@ def test_a_failed_member_is_named_and_the_rest_make_the_model(run, lesions):
         list(metrics["members"]) == ["test_resnet/plain", "test_resnet/soft"]
         and len(metrics["run"]["failed"]) == 2
     )
+    # It saved nothing, so it can be left out again.
+    assert distlesion.train("demo", lesions, run, SETTINGS).metrics["run"]["failed"] == {}
+
+
+def test_a_unit_that_raises_stops_no_other_of_its_cohort(run, lesions):
+    damaged = RunFolder(run).network("test_resnet/se").checkpoint
+    damaged.parent.mkdir()
+    damaged.write_text("cut short")
+    settings = [*SETTINGS, "grid.heads=[plain,soft,se,linear]", "compute.cpus=1"]
+    with pytest.raises(TrainingError, match=r"details:\n  test_resnet/se: [^\n]*damaged[^\n]*$"):
+        distlesion.train("demo", lesions, run, settings)
+    assert "test_resnet/linear" in json.loads((run / "metrics.json").read_text())["members"]
+
+
+def test_damaged_results_are_made_again_and_damaged_predictions_named(run, lesions):
+    before = (run / "model.json").read_text()
+    (run / "model.json").write_text("{}")
+    metrics = distlesion.train("demo", lesions, run, [*SETTINGS, f"data.images={lesions}/images"]).metrics
+    assert (run / "model.json").read_text() == before
+    assert metrics["run"]["seconds"] > RunFolder(run).seconds > 0
+    (run / "metrics.json").unlink()
+    RunFolder(run).network("test_resnet/soft").predictions.write_text("cut short")
+    with pytest.raises(UserError, match=r"^\S[^\n]*predictions.arrow is damaged"):
+        distlesion.train("demo", lesions, run, SETTINGS)
 
 
 def test_real_images_train_from_pretrained_weights(real_data, tmp_path):

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -47,12 +49,17 @@ def ray_session(compute: ComputeConfig, log: Path | None) -> Iterator[None]:
         stack.enter_context(mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
-            with _native_errors_to(file):
+            with _native_errors_to(file), _handlers_kept():
                 if in_cluster():
                     _join()
                 else:
-                    start_local(num_cpus=compute.cpus or local_cpus())
-        yield
+                    start_local(num_cpus=_usable_cpus(compute))
+        try:
+            yield
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, UserError):
+                raise error.cause from None
+            raise
 
 
 def start_local(**options: Any) -> None:
@@ -78,7 +85,7 @@ def find_devices(compute: ComputeConfig) -> Devices:
     if ray.is_initialized():
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     else:
-        nodes = [{"CPU": compute.cpus or local_cpus(), "GPU": torch.cuda.device_count()}]
+        nodes = [{"CPU": _usable_cpus(compute), "GPU": torch.cuda.device_count()}]
     gpus = 0 if compute.device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
     if compute.device == "gpu" and not gpus:
         raise UserError("compute.device=gpu, but no GPU was found; leave it at auto to train on CPU cores.")
@@ -100,10 +107,14 @@ def find_devices(compute: ComputeConfig) -> Devices:
     return Devices(min(cpus, compute.cpus or cpus), gpus, int(MEMORY_SHARE * memory), worker_cpus)
 
 
-def local_cpus() -> int:
+def _usable_cpus(compute: ComputeConfig) -> int:
     """As Ray counts them, with a container's limit, but no more than this process may run on."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)))
+    return min(
+        allowed,
+        compute.cpus or allowed,
+        int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)),
+    )
 
 
 def _join() -> None:
@@ -127,6 +138,16 @@ def _logging_to(log: Path) -> Iterator[TextIO]:
         for logger in loggers:
             stack.enter_context(mock.patch.object(logger, "handlers", [handler]))
         yield file
+
+
+@contextmanager
+def _handlers_kept() -> Iterator[None]:
+    """Ray takes over uncaught exceptions and SIGTERM, which would then abort with a C++ stack dump."""
+    handler = signal.getsignal(signal.SIGTERM)
+    with mock.patch.object(sys, "excepthook", sys.excepthook):
+        yield
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Runs each cohort as one Ray Train run, several at once."""
 
+import dataclasses
 import logging
 import queue
 import traceback
@@ -17,29 +18,43 @@ from distlesion.data.splits import Split
 from distlesion.runs.folder import RunFolder
 from distlesion.training.cohorts import WORKER_ENVIRONMENT, Cohort, Event, Schedule
 
-RETRIES = 1
-
 
 def train_cohorts(
     schedule: Schedule, split: Split, run: RunFolder, on_event: Callable[[Event], None]
 ) -> None:
-    """Returns when every cohort has ended. One that fails is reported as an event and stops no other."""
+    """Returns when every cohort has ended. A unit that fails is reported as an event and stops no other."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     options = {"num_cpus": 0, "max_concurrency": schedule.lanes + 2, "scheduling_strategy": here}
     dispatcher: Any = ray.remote(_Dispatcher).options(**options).remote(split, run)
     waiting = list(schedule.cohorts)
-    running: list[ray.ObjectRef] = []
+    running: dict[ray.ObjectRef, Cohort] = {}
     try:
         while waiting or running:
             while waiting and len(running) < schedule.lanes:
-                running.append(dispatcher.fit.remote(waiting.pop(0)))
-            ended, running = ray.wait(running, timeout=0.5)
-            for details in filter(None, ray.get(ended)):
-                logging.getLogger("ray.train").error(details)
+                cohort = waiting.pop(0)
+                running[dispatcher.fit.remote(cohort)] = cohort
+            ended, _ = ray.wait(list(running), timeout=0.5)
             for event in ray.get(dispatcher.take.remote()):
                 on_event(event)
+            for fit in ended:
+                cohort = running.pop(fit)
+                if failure := ray.get(fit):
+                    waiting[:0] = _after_failure(cohort, run, on_event, *failure)
     finally:
         ray.kill(dispatcher)
+
+
+def _after_failure(
+    cohort: Cohort, run: RunFolder, on_event: Callable[[Event], None], cause: str, details: str
+) -> list[Cohort]:
+    """Halves to try in the cohort's place: that ends with the guilty unit alone, or with memory enough."""
+    logging.getLogger("ray.train").error(details)
+    left = [unit for unit in cohort.units if not run.network(unit.name).finished]
+    if len(left) < 2:
+        on_event(Event([unit.name for unit in left], failure=cause))
+        return []
+    on_event(Event([], note=f"A cohort of {len(left)} networks failed ({cause}); trying it in halves."))
+    return [dataclasses.replace(cohort, units=half) for half in (left[::2], left[1::2])]
 
 
 class _Dispatcher:
@@ -49,14 +64,12 @@ class _Dispatcher:
         self._split, self._run = split, run
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
 
-    def fit(self, cohort: Cohort) -> str | None:
-        """Returns the traceback if the cohort failed."""
+    def fit(self, cohort: Cohort) -> tuple[str, str] | None:
+        """Returns the cause and the traceback if the cohort failed."""
         try:
             _trainer(cohort, self._split, self._run, ray.get_runtime_context().current_actor).fit()
         except Exception as error:
-            unfinished = [unit.name for unit in cohort.units if not self._run.network(unit.name).finished]
-            self.put(Event(unfinished, failure=_cause(error)))
-            return traceback.format_exc()
+            return _cause(error), traceback.format_exc()
         return None
 
     def put(self, event: Event) -> None:
@@ -99,7 +112,10 @@ def _trainer(cohort: Cohort, split: Split, run: RunFolder, dispatcher: Any) -> D
         run_config=RunConfig(  # type: ignore[arg-type]
             name=uuid.uuid4().hex,
             storage_path=str(run.scratch),
-            failure_config=FailureConfig(max_failures=RETRIES, controller_failure_limit=3),
+            # A cohort of several is retried in halves instead.
+            failure_config=FailureConfig(
+                max_failures=int(len(cohort.units) == 1), controller_failure_limit=3
+            ),
             worker_runtime_env={"env_vars": environment},
         ),
     )

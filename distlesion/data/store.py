@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from distlesion.data.images import DECODER_VERSION, load_image
+from distlesion.data.images import DECODER_VERSION, BadImage, load_image, read_file
 from distlesion.errors import UserError
 from distlesion.files import atomic, cache_folder
 from distlesion.schema import DataConfig
@@ -32,10 +32,17 @@ class Store:
 
     def add(self, paths: Sequence[Path], digests: Sequence[str]) -> None:
         """Decode files into one new shard."""
-        pixels = np.stack([load_image(path, self.side, self.fit) for path in paths])
-        for path, digest in zip(paths, digests, strict=True):
-            if hashlib.sha256(path.read_bytes()).hexdigest() != digest:
-                raise UserError(f"{path} changed while it was being read; run the command again.")
+        pixels = np.empty((len(paths), self.side, self.side, 3), np.uint8)
+        for row, (path, digest) in enumerate(zip(paths, digests, strict=True)):
+            try:
+                pixels[row] = load_image(path, self.side, self.fit)
+                unchanged = hashlib.sha256(read_file(path)).hexdigest() == digest
+            except BadImage:
+                unchanged = False
+            if not unchanged:
+                raise UserError(
+                    f"{path} changed after the audit, or this node cannot read it; run this again."
+                )
         self.write(digests, pixels)
 
     def write(self, digests: Sequence[str], pixels: np.ndarray) -> None:

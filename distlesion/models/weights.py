@@ -17,6 +17,7 @@ class MissingWeights(UserError):
 
 def full_name(backbone: str) -> str:
     """The timm name with its weights tag. An untagged RegNet takes the original pycls weights."""
+    backbone = timm.models.get_deprecated_models().get(backbone) or backbone
     architecture, _, tag = backbone.partition(".")
     if not timm.is_model(architecture):
         raise UserError(f"grid.backbones: timm has no '{backbone}'; {nearest(backbone, timm.list_models())}")

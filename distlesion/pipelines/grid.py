@@ -12,17 +12,18 @@ from distlesion.cluster.ensemble import run_ensemble
 from distlesion.cluster.ingest import ingest
 from distlesion.cluster.session import find_devices, in_cluster, ray_session
 from distlesion.cluster.training import train_cohorts
-from distlesion.config import load_recipe, to_yaml
+from distlesion.config import to_yaml
 from distlesion.data.reader import read_manifest
 from distlesion.display import Display
-from distlesion.errors import TrainingError
+from distlesion.errors import TrainingError, UserError
 from distlesion.files import write_text
+from distlesion.inference.model import SavedModel
 from distlesion.models.backbones import check_weights
 from distlesion.pipelines.intake import audit_and_split, preview_split
 from distlesion.pipelines.planning import Plan, make_plan
 from distlesion.pipelines.results import save_results
 from distlesion.runs.folder import RunFolder, read_json
-from distlesion.runs.resume import check_same_settings
+from distlesion.runs.resume import check_same_settings, saved_units
 from distlesion.schema import Config
 from distlesion.training.cohorts import Event
 from distlesion.training.costs import check_builds
@@ -43,19 +44,21 @@ def train_grid(
     run, units = RunFolder(out), list_units(config)
     run.check_format()
     check_builds(units)
+    started -= run.seconds if run.has_work else 0
     manifest = read_manifest(data, config.data)
 
     with Display() as display, ExitStack() as stack:
         if not dry_run:
             stack.enter_context(run.locked())
         if run.has_work:
-            check_same_settings(load_recipe(run.config), config)
+            check_same_settings(run, units)
         if in_cluster():
             stack.enter_context(ray_session(config.compute, None if dry_run else run.log))
         devices = find_devices(config.compute)
         if dry_run:
             return Result(
-                run.path, make_plan(units, preview_split(manifest, config, run), devices, run).describe()
+                run.path,
+                make_plan(units, preview_split(manifest, config, run, display), devices, run).describe(),
             )
 
         if config.grid.pretrained:
@@ -77,7 +80,7 @@ def train_grid(
         files = {digest: sample.path for digest, sample in zip(audit.digests, audit.samples, strict=True)}
         for store in plan.undecoded:
             ingest(store, files, partial(display.progress, f"Decoding to {store.side} px"))
-        failed = _train(plan, display)
+        failed = _train(plan, display, started)
         if trained := [
             unit for unit in units if not failed.keys() & {member.name for member in unit.members}
         ]:
@@ -96,7 +99,7 @@ def train_grid(
     return Result(run.path, description, metrics)
 
 
-def _train(plan: Plan, display: Display) -> dict[str, str]:
+def _train(plan: Plan, display: Display, started: float) -> dict[str, str]:
     """Train what is pending. Returns the reason for each member that failed."""
     units = {unit.name: unit for unit in plan.pending}
     shares = {
@@ -117,6 +120,7 @@ def _train(plan: Plan, display: Display) -> dict[str, str]:
                 failed.update((member.name, event.failure) for member in units[name].members)
                 display.say(f"{name} failed: {event.failure}")
             elif event.score is not None:
+                plan.run.write_seconds(time.monotonic() - started)
                 score = f"validation balanced accuracy {event.score:.3f}"
                 display.say(f"{name:<{max(map(len, units))}}  epoch {event.epochs:.0f}/{epochs}  {score}")
         display.progress("Training", sum(done[name] * shares[name] for name in done), sum(shares.values()))
@@ -128,8 +132,11 @@ def _train(plan: Plan, display: Display) -> dict[str, str]:
 
 
 def _is_complete(run: RunFolder, units: Sequence[Unit]) -> bool:
-    if not all(path.is_file() for path in (run.metrics, run.model, run.report, run.predictions)):
+    """Whether the run's results are whole, and those of exactly these units."""
+    try:
+        SavedModel.load(run)
+        facts = read_json(run.metrics)["run"]
+    except (KeyError, OSError, UserError):
         return False
-    return set(read_json(run.metrics)["members"]) == {
-        member.name for unit in units for member in unit.members
-    }
+    same_units = set(facts["networks"]) == {unit.name for unit in units} == {u.name for u in saved_units(run)}
+    return same_units and run.report.is_file() and run.predictions.is_file()

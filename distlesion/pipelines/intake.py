@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from distlesion.data.audit import Audit, audit
 from distlesion.data.groups import name_groups
-from distlesion.data.manifest import Manifest, Sample
+from distlesion.data.manifest import Manifest, Problem, Sample
 from distlesion.data.splits import Split, make_split
 from distlesion.display import Display
 from distlesion.errors import UserError
@@ -24,14 +24,7 @@ def audit_and_split(
     found = audit(
         manifest, weights=config.grid.weights, download=config.grid.pretrained, progress=display.progress
     )
-    for problem in found.problems:
-        display.say(f"{problem.file}: {problem.reason}")
-    if found.problems and not config.data.skip_bad:
-        first = found.problems[0]
-        raise UserError(
-            f"{counted(len(found.problems), 'file')} cannot be used, such as {first.file} ({first.reason}); "
-            "mend them, or add data.skip_bad=true to train without them."
-        )
+    _check_files(found.problems, config, display)
     if found.leaks and not config.split.allow_leaks:
         example = " and ".join(f"{images[0]} in {part}" for part, images in found.leaks[0].splits.items())
         raise UserError(
@@ -48,12 +41,26 @@ def audit_and_split(
     return found, saved
 
 
-def preview_split(manifest: Manifest, config: Config, run: RunFolder) -> Split:
+def preview_split(manifest: Manifest, config: Config, run: RunFolder, display: Display) -> Split:
     """A split for a dry run, which opens no image and so knows neither duplicates nor hashes."""
+    for note in manifest.notes:
+        display.say(note)
+    _check_files(manifest.problems, config, display)
     if run.has_work:
         return run.read_split()
     samples = manifest.samples
     return _split(samples, name_groups(samples, []), [sample.image for sample in samples], config)
+
+
+def _check_files(problems: Sequence[Problem], config: Config, display: Display) -> None:
+    for problem in problems:
+        display.say(f"{problem.file}: {problem.reason}")
+    if problems and not config.data.skip_bad:
+        first = problems[0]
+        raise UserError(
+            f"{counted(len(problems), 'file')} cannot be used, such as {first.file} ({first.reason}); "
+            "mend them, or add data.skip_bad=true to train without them."
+        )
 
 
 def _split(samples: Sequence[Sample], groups: Sequence[str], digests: Sequence[str], config: Config) -> Split:

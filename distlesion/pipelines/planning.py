@@ -84,6 +84,8 @@ class Plan:
                 f"{_size(self.run_bytes)} in the run, {_size(self.cache_bytes)} more in the image cache"
             ],
         }
+        if not self.pending:
+            lines = {title: lines[title] for title in ("Data", "Members")}
         return "\n".join(
             f"{title if index == 0 else '':<9}{line}"
             for title, text in lines.items()

@@ -24,7 +24,7 @@ def predict_images(
         raise UserError(
             f"There are no images in {where}; name JPEG, PNG, TIFF, BMP or WebP files, or their folder."
         )
-    if out:
+    if out is not None:
         out = Path(out).expanduser()
         check_destination(out)
     with Display() as display:
@@ -36,6 +36,6 @@ def predict_images(
         for file, error in zip(files, predictions.errors, strict=True):
             if error:
                 display.say(f"{file}: {error}")
-    if out:
+    if out is not None:
         predictions.write(Path(out), model.synthetic, file=list(map(str, files)))
     return predictions

@@ -24,8 +24,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
-    except ValueError:
+        return {**json.loads(path.read_bytes())}
+    except (TypeError, ValueError):
         raise UserError(f"{path} is damaged; restore it from a copy.") from None
 
 
@@ -50,6 +50,10 @@ class NetworkFolder:
     @property
     def result(self) -> Path:
         return self.path / "result.json"
+
+    @property
+    def has_work(self) -> bool:
+        return self.checkpoint.is_file() or self.weights.is_file()
 
     @property
     def finished(self) -> bool:
@@ -85,7 +89,7 @@ class RunFolder:
         """Refuse a path that holds anything but a run which this version can open."""
         if self.stamp.is_file():
             if read_json(self.stamp).get("format") != FORMAT_VERSION:
-                raise UserError(f"{self.path} was written by a newer distlesion; upgrade to open it.")
+                raise UserError(f"{self.path} is damaged or from a newer distlesion; upgrade to open it.")
         elif self.path.is_file() or any(not path.name.startswith(".") for path in self.path.glob("*")):
             raise UserError(f"{self.path} is not a distlesion run and is not empty; choose another folder.")
 
@@ -102,13 +106,21 @@ class RunFolder:
             ) from None
         try:
             if not self.stamp.is_file():
-                write_json(self.stamp, {"format": FORMAT_VERSION})
+                self.write_seconds(0)
             for partial in self.path.rglob(".*.partial"):
                 partial.unlink()
             yield
         finally:
             shutil.rmtree(self.scratch, ignore_errors=True)
             lock.release()
+
+    @property
+    def seconds(self) -> float:
+        """The time that all commands have spent on this run."""
+        return read_json(self.stamp).get("seconds", 0.0) if self.stamp.is_file() else 0.0
+
+    def write_seconds(self, seconds: float) -> None:
+        write_json(self.stamp, {"format": FORMAT_VERSION, "seconds": round(seconds, 1)})
 
     def write_split(self, split: Split) -> None:
         write_csv(

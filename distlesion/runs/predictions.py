@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from distlesion.errors import UserError
 from distlesion.files import atomic
 
 
@@ -25,7 +26,10 @@ def write_predictions(
 
 def read_predictions(path: Path, images: Sequence[str], head: str) -> np.ndarray:
     """One head's (images, classes) probabilities, in the order asked for."""
-    table = pa.ipc.open_file(path.read_bytes()).read_all()
+    try:
+        table = pa.ipc.open_file(path.read_bytes()).read_all()
+    except pa.ArrowInvalid:
+        raise UserError(f"{path} is damaged; delete its folder and run the train command again.") from None
     rows = {image: row for row, image in enumerate(table["image"].to_pylist())}
     probabilities = table[head].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
     return probabilities[[rows[image] for image in images]]

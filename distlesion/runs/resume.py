@@ -2,26 +2,40 @@
 
 from collections.abc import Sequence
 
-from distlesion.config import flatten, for_backbone
+from distlesion.config import flatten, load_recipe
 from distlesion.data.manifest import Sample
 from distlesion.data.splits import Split
 from distlesion.errors import UserError
-from distlesion.schema import Config
+from distlesion.runs.folder import RunFolder
+from distlesion.training.units import Unit, list_units
+
+# Where the work is placed and where the data lies. The data itself is compared by content.
+_MAY_CHANGE = ("compute.", "data.images", "data.masks")
 
 
-def check_same_settings(saved: Config, config: Config) -> None:
-    """The grid may grow and `compute.*` may change. Anything else is named and refused."""
+def saved_units(run: RunFolder) -> list[Unit]:
+    if not run.config.is_file():
+        raise UserError(f"{run.config} is missing; restore it from a copy, or choose another --out.")
+    return list_units(load_recipe(run.config))
+
+
+def check_same_settings(run: RunFolder, units: Sequence[Unit]) -> None:
+    """Every unit that has saved work must still be asked for, with its settings. Others may come and go."""
     changes = []
-    for backbone in saved.grid.backbones:
-        if backbone not in config.grid.backbones:
-            changes.append(f"grid.backbones no longer has {backbone}")
+    for saved in (unit for unit in saved_units(run) if run.network(unit.name).has_work):
+        # If it is no longer in the grid, another unit of its backbone shows which setting did that.
+        relatives = [unit for unit in units if unit.backbone == saved.backbone]
+        if not relatives:
+            changes.append(f"grid.backbones no longer has {saved.backbone}")
             continue
-        before, after = flatten(for_backbone(saved, backbone)), flatten(for_backbone(config, backbone))
-        # Heads that share a trunk have shaped it together, so none can be added later.
-        if not before["grid.share_trunk"] and set(before["grid.heads"]) <= set(after["grid.heads"]):
-            del before["grid.heads"]
+        same_heads = (unit for unit in relatives if unit.members == saved.members)
+        before, after = flatten(saved.config), flatten(next(same_heads, relatives[0]).config)
         for key, value in before.items():
-            if value != after[key] and not key.startswith("compute."):
+            if value == after[key] or key.startswith(_MAY_CHANGE):
+                continue
+            if key == "grid.heads":
+                changes.append(f"grid.heads no longer gives {saved.name}")
+            else:
                 changes.append(f"{key} was {value} and is now {after[key]}")
     if changes:
         named = "; ".join(dict.fromkeys(changes))

@@ -98,9 +98,7 @@ def _end_epoch(
                 learner.task.validate(probabilities, validation.labels) | {"seconds": seconds}
             )
             if not all(map(math.isfinite, record.values())):
-                tell(
-                    Event([name], failure=f"its loss was not finite in epoch {learner.epoch}; lower train.lr")
-                )
+                tell(_diverged(learner, f"its loss was not finite in epoch {learner.epoch}"))
                 continue
             event = Event([name], learner.epoch, record["validation_balanced_accuracy"])
             if learner.epoch < learner.train.epochs:
@@ -113,7 +111,7 @@ def _end_epoch(
             views = learner.unit.config.ensemble.views
             final = np.concatenate([_predict(learner, rows.pixels, views) for rows in (validation, test)])
             if not np.isfinite(final).all():
-                tell(Event([name], failure="its predictions are not finite; lower train.lr"))
+                tell(_diverged(learner, "its predictions are not finite"))
             elif ranks.rank() == 0:
                 images = [row.image for row in validation.rows + test.rows]
                 writes.append((writers.submit(_save_finished, learner, images, final), event))
@@ -121,6 +119,13 @@ def _end_epoch(
             write.result()
             tell(event)
     return going_on
+
+
+def _diverged(learner: Learner, what: str) -> Event:
+    """Its checkpoint would only lead there again. Without one, its settings are free to change."""
+    learner.folder.checkpoint.unlink(missing_ok=True)
+    remedy = "lower its train.lr under per_backbone, or leave it out"
+    return Event([learner.unit.name], failure=f"{what}; {remedy}")
 
 
 def _predict(learner: Learner, pixels: Pixels, views: int) -> np.ndarray:
