@@ -12,6 +12,7 @@ from distlesion.runs.folder import read_json
 from distlesion.training import learner
 from distlesion.training.checkpoints import load_tensors
 from distlesion.training.classification import Classification
+from distlesion.training.devices import choose_tuning
 from distlesion.training.schedules import lr_factor
 
 
@@ -155,3 +156,21 @@ def test_logit_adjustment_is_least_for_probabilities_of_equally_common_classes()
     logits = torch.zeros(1, 1, 2, requires_grad=True)
     task.loss(logits.expand(10, 1, 2), torch.tensor([0] * 9 + [1])).backward()
     assert logits.grad.abs().max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("backbone", "precision", "compiler", "expected"),
+    [
+        ("test_resnet", "fp32", "c++", True),
+        ("test_resnet", "fp32", None, False),
+        ("test_resnet", "bf16", "c++", False),
+        ("test_efficientnet", "fp32", "c++", False),
+    ],
+)
+def test_a_long_cpu_run_compiles_only_where_it_can_gain(monkeypatch, backbone, precision, compiler, expected):
+    monkeypatch.setattr("shutil.which", lambda name: compiler)
+    config, network = (
+        load_recipe("demo", {"train.precision": precision}),
+        Network(Architecture(backbone, (), 2, 32)),
+    )
+    assert choose_tuning(config, network, torch.device("cpu"), compile=True).compile == expected

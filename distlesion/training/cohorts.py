@@ -13,7 +13,7 @@ WORKER_BYTES = 1200 * 2**20  # an idle worker, with the processes that Ray Train
 # Below this, start-up outweighs what more threads could save.
 SHORT_SECONDS = 60
 # Compiling takes a minute or two per network, so it is kept for units that would otherwise take this long.
-COMPILE_SECONDS = {"cpu": 3600, "gpu": 600}
+COMPILE_SECONDS = {"cpu": 900, "gpu": 600}
 # Read at process start. By default glibc hands each large tensor back to the kernel, and the next step
 # pays to fault it in again; CUDA would queue a cohort's streams on 8 connections.
 WORKER_ENVIRONMENT = {

@@ -38,7 +38,7 @@ class Learner:
         self.train = unit.config.train
         self.task = Classification(self.train, shares, device)
         self.network = self._create_network(len(shares))
-        self.tuning: Tuning = choose_tuning(unit.config, device, compile)
+        self.tuning: Tuning = choose_tuning(unit.config, self.network, device, compile)
         self.optimizer = self._create_optimizer()
         self.history: list[dict[str, Any]] = []
         self._best: checkpoints.Tensors = {}
