@@ -117,6 +117,34 @@ def test_progress_finishes_each_stage(sample):
     assert all(done == total for done, total in stages.values())
 
 
+def test_tables_alone_are_audited_without_opening_a_file():
+    rows = [row("a", "mel", patient="P", split="train"), row("b", patient="P", split="test")]
+    found = audit(Manifest(rows, tables_only=True)).to_json()
+    assert (found["classes"], found["groups"], found["problems"]) == ({"mel": 1, "nv": 1}, 1, [])
+    assert len(found["leaks"]) == 1 and "No image is at hand" in found["skipped"][0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "warning"),
+    [
+        ([row("a"), row("b")], "only one class (nv)"),
+        ([row("a", split="train"), row("b", "mel")], "leaves out 1 image (b)"),
+        ([row("a", split="train"), row("b", "mel", split="test")], "no training image of mel"),
+    ],
+)
+def test_what_would_stop_training_is_reported(rows, warning):
+    assert warning in " ".join(audit(Manifest(rows, tables_only=True)).warnings())
+
+
+def test_ids_that_group_nothing_are_reported():
+    same = {"case_id": "1", "patientennummer": "1", "patient_age": "50"}
+    rows = [row(name, fields=same | {"visit_id": name}) for name in "ab"]
+    result = audit(Manifest(rows, doubts=["Equal ids."], tables_only=True))
+    assert result.unused_ids == ["case_id", "patientennummer"]
+    assert "data.patient_column" in describe(result) and "Equal ids." in result.warnings()
+    assert audit(Manifest([replace(r, patient="P") for r in rows], tables_only=True)).unused_ids == []
+
+
 def giveaways(rows):
     return [giveaway.field for giveaway in find_giveaways(rows, name_groups(rows))]
 

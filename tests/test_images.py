@@ -144,6 +144,12 @@ def test_bad_paths_are_refused_with_a_reason(tmp_path):
             load_image(tmp_path / name, 32)
 
 
+def test_a_raw_file_is_not_read_as_its_thumbnail(tmp_path):
+    picture().save(tmp_path / "a.nef", "TIFF")
+    with pytest.raises(BadImage, match="NEF files are not read"):
+        load_image(tmp_path / "a.nef", 32)
+
+
 def test_decoder_imports_nothing_heavy():
     code = "import sys, distlesion.data.images; print({'torch', 'ray', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

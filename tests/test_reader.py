@@ -1,12 +1,9 @@
-import csv
 import random
 from collections import Counter
 
 import pytest
-from omegaconf import OmegaConf
 
-from distlesion.data import folders
-from distlesion.data.discover import walk
+from distlesion.config import load_settings
 from distlesion.data.reader import read_manifest
 from distlesion.data.settings import ReaderSettings
 from distlesion.errors import UserError
@@ -148,13 +145,15 @@ def test_nested_folders_need_a_level(make):
     assert each(manifest, "label") == ["mel", "nv"] and each(manifest, "patient") == ["p1", "p2"]
 
 
-def test_own_column_names_through_omegaconf(make):
+def test_a_folder_named_after_a_ham10000_lesion_is_a_level(make):
+    make("d/mel/HAM_0000001/a.jpg d/nv/HAM_0000002/b.jpg")
+    assert each(read("d", class_level=1, patient_level=2), "patient") == ["HAM_0000001", "HAM_0000002"]
+
+
+def test_own_column_names_as_settings(make):
     make("d/a.jpg d/b.jpg d/c.jpg", {"d/t.csv": "Foto;Befund;Akte\na;0;x\nb;1.0;unknown\nc;2;NA\n"})
-    given = OmegaConf.create(
-        "{label_column: befund, patient_column: Akte, label_map: {0: nv, 1: mel, 2: null}}"
-    )
-    settings = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(ReaderSettings), given))
-    manifest = read_manifest(["d"], settings)
+    given = ["label_column=befund", "patient_column=Akte", "label_map={0: nv, 1: mel, 2: null}"]
+    manifest = read_manifest(["d"], load_settings(ReaderSettings, given))
     assert each(manifest, "label") == ["nv", "mel"] and each(manifest, "patient") == ["x", None]
     assert not manifest.unlisted and "left out by data.label_map or data.classes: 2 (1)" in said(manifest)
 
@@ -209,7 +208,7 @@ def test_two_hospitals_share_neither_patients_nor_images(make, sources):
     make("d/a/1.jpg d/b/1.jpg", tables)
     manifest = read(*sources, label_map={"MELANOMA": "mel"})
     assert each(manifest, "image") == ["a/1", "b/1"] and each(manifest, "label") == ["mel", "mel"]
-    assert len(set(each(manifest, "patient"))) == 2 and "data.shared_ids" in said(manifest)
+    assert len(set(each(manifest, "patient"))) == 2 and "data.shared_ids" in manifest.doubts[0]
     assert each(read(*sources, shared_ids=True), "patient") == ["1", "1"]
 
 
@@ -221,6 +220,82 @@ def test_public_sets_that_overlap_count_each_image_and_lesion_once(make):
     assert each(manifest, "image") == [A, B, D] and set(each(manifest, "lesion")) == {"HAM_0000001"}
     assert "nv in row 4" in manifest.problems[0].reason and not manifest.unlisted
     assert each(read("h", "i", label_map={"scc": "nv"}, classes=["nv"]), "image") == [C]
+
+
+@pytest.mark.parametrize("names", [("SkinTrain", "SkinTest"), ("train_2021", "holdout")])
+def test_the_parts_of_a_split_share_patients_however_they_are_named(make, names):
+    make(
+        "d/a.jpg d/b.jpg",
+        {f"d/{n}.csv": f"image,dx,patient\n{i},x,7\n" for n, i in zip(names, "ab", strict=True)},
+    )
+    manifest = read(*(f"d/{name}.csv" for name in names))
+    assert each(manifest, "split") == ["train", "test"] and each(manifest, "patient") == ["7", "7"]
+
+
+def test_two_training_tables_are_two_sources(make):
+    make("d/a.jpg d/b.jpg", {f"d/{i}_train.csv": f"image,dx,patient\n{i},x,7\n" for i in "ab"})
+    assert each(read("d/a_train.csv", "d/b_train.csv"), "patient") == ["source 1/7", "source 2/7"]
+
+
+def test_folders_given_one_by_one_keep_their_split(make):
+    make("skin_train/mel/a.jpg skin_test/mel/b.jpg other/mel/c.jpg")
+    assert each(read("skin_train", "skin_test"), "split") == ["train", "test"]
+    assert each(read("other", "skin_test"), "split") == [None, None]
+
+
+def test_a_class_named_like_a_split_is_none_beside_a_table_of_patients(make):
+    make("d/mel/a.jpg d/patch_test/b.jpg", {"d/info.csv": "file,patient\na,1\nb,2\n"})
+    assert each(read("d"), "split") == [None, None]
+
+
+@pytest.mark.parametrize("patients", ["p", "p/t.csv"])
+@pytest.mark.parametrize("labels", ["d", "l/t.csv"])
+def test_a_table_of_patients_may_lie_elsewhere(make, labels, patients):
+    tables = {"p/t.csv": "image,patient\na,1\nb,2\n", "l/t.csv": "image,dx\na,x\nb,y\n"}
+    make("d/x/a.jpg d/y/b.jpg l/a.jpg l/b.jpg", tables)
+    assert each(read(patients, labels), "patient") == ["1", "2"]
+
+
+@pytest.mark.parametrize("sources", [["a", "b"], ["a", "b/t.csv"], ["photos", "b/t.csv"]])
+def test_an_unknown_label_column_is_named_among_several_sources(make, sources):
+    make("a/1.jpg b/1.jpg photos/1.jpg", {"a/t.csv": "image,dx\n1,x\n", "b/t.csv": "image,Befund\n1,y\n"})
+    with pytest.raises(UserError, match=r"data\.label_column"):
+        read(*sources)
+
+
+def test_folders_name_the_patients_of_a_table(make):
+    make("d/images/p1/a.jpg d/images/p2/b.jpg", {"d/t.csv": "image,dx\na,x\nb,y\n"})
+    assert each(read("d", patient_level=1), "patient") == ["p1", "p2"]
+
+
+def test_neither_the_label_nor_an_empty_column_gives_ids(make):
+    make("d/a.jpg", {"d/t.csv": "image,lesion,patient_id,subject\na,mel,,7\n"})
+    (sample,) = read("d", label_column="lesion").samples
+    assert (sample.label, sample.lesion, sample.patient) == ("mel", None, "7")
+
+
+def test_other_formats_are_not_passed_over_in_silence(make):
+    make("d/x/a.HEIC d/y/b.jpg d/y/b.NEF d/y/c.xyz d/y/Thumbs.db")
+    manifest = read("d")
+    assert [path.name for path in each(manifest, "path")] == ["a.HEIC", "b.jpg"]
+    assert "not read: b.NEF, c.xyz." in said(manifest)
+
+
+def test_a_converted_file_stands_for_its_original(make):
+    make("d/dicom/a.dcm d/jpeg/a.jpg d/jpeg/b.jpg", {"d/t.csv": "image,dx\na,x\nb.heic,y\n"})
+    assert [path.name for path in each(read("d"), "path")] == ["a.jpg", "b.jpg"]
+
+
+def test_a_table_without_its_images_still_gives_its_counts(make):
+    make("", {"d/t.csv": HAM, "d/more.csv": f"image,patient\n{A},7\n"})
+    with pytest.raises(UserError, match=r"mel \(2\), nv \(1\).*data\.images"):
+        read("d")
+    manifest = read_manifest(["d"], ReaderSettings(), need_images=False)
+    assert manifest.tables_only and "data.images" in manifest.problems[0].reason
+    assert each(manifest, "label") == ["mel", "mel", "nv"] and each(manifest, "patient") == ["7", None, None]
+    make(f"d/{A}.jpg")
+    manifest = read_manifest(["d"], ReaderSettings(), need_images=False)
+    assert not manifest.tables_only and "without a file, by class: mel (1), nv (1)" in said(manifest)
 
 
 def test_lesions_numbered_within_each_patient(make):
@@ -240,6 +315,9 @@ def test_lesions_numbered_within_each_patient(make):
         ("image,dx\nq,x", {}, r"No row .* data\.images"),
         ("image,dx\na,x", {"images": "nowhere"}, "not a folder"),
         ("image,dx,split\na,x,train\nb,x,tset", {}, "Row 3 .* tset"),
+        ("image,dx\na,x", {"class_level": 1}, "a table gives the labels"),
+        ("image,dx\na,x", {"patient_level": 1}, "no folder of patients"),
+        ("image,dx\na,x", {"patient_level": 0}, "1 is the outermost"),
         ("image,dx\na,mel", {"classes": ["mell"]}, "did you mean mel"),
         ("image,dx\na,mel", {"label_map": {"mel": None}}, "every label"),
     ],
@@ -281,16 +359,13 @@ def test_real_ham10000(real_data):
         ("isic_archive", [6705, 1113, 1099, 514, 197, 142, 130, 115], 7470, 0),
     ],
 )
-def test_real_tables(real_data, root, monkeypatch, name, counts, lesions, patients):
-    tables = real_data / "tables" / name
-    with next(p for p in tables.iterdir() if "Truth" in p.name or p.name == "metadata.csv").open() as file:
-        names = [f"{row[0]}.jpg" for row in csv.reader(file)][1:]
-    monkeypatch.setattr(folders, "walk", lambda path: [(root, names)] if path == root else walk(path))
-    manifest = read(tables, root)
+def test_real_tables(real_data, name, counts, lesions, patients):
+    manifest = read_manifest([real_data / "tables" / name], ReaderSettings(), need_images=False)
     assert [count for _, count in Counter(each(manifest, "label")).most_common()] == counts
     assert len(set(each(manifest, "lesion")) - {None}) == lesions
     assert len(set(each(manifest, "patient")) - {None}) == patients
-    assert not (manifest.problems or manifest.unlisted or any(each(manifest, "split")))
+    assert len(manifest.problems) == 1  # that the images are absent
+    assert not (manifest.unlisted or any(each(manifest, "split")))
 
 
 def test_real_retinal_scans(real_data):

@@ -98,11 +98,15 @@ def test_parquet_with_numbers_and_an_index(folder):
     assert read(folder) == EXPECTED
 
 
-def test_another_encoding_is_a_setting(folder):
-    pd.DataFrame(ROWS, columns=HEADER).to_csv(folder / "labels.csv", encoding="utf-16")
-    with pytest.raises(UserError, match=r"data\.encoding"):
+@pytest.mark.parametrize(
+    ("name", "separator", "encoding"), [("t.csv", ";", "cp1252"), ("labels.txt", "\t", "utf-16")]
+)
+def test_another_encoding_is_a_setting(folder, name, separator, encoding):
+    frame = pd.DataFrame(ROWS, columns=HEADER).assign(dx="mélanome")
+    frame.to_csv(folder / name, sep=separator, encoding=encoding)
+    with pytest.raises(UserError, match=rf"data\.encoding={encoding}"):
         read(folder)
-    assert read(folder, encoding="utf-16") == EXPECTED
+    assert read(folder, encoding=encoding) == [(file, "mélanome", *rest) for file, _, *rest in EXPECTED]
 
 
 @pytest.mark.parametrize(("one", "zero"), [("1.000e+00", "0.000e+00"), ("TRUE", "FALSE"), ("1", "")])

@@ -8,12 +8,13 @@ from typing import Any
 
 from distlesion.data import audit_text, findings
 from distlesion.data.duplicates.embedding import Embedder
-from distlesion.data.duplicates.search import search
+from distlesion.data.duplicates.search import Search, search
 from distlesion.data.findings import Giveaway, Leak
 from distlesion.data.groups import name_groups
 from distlesion.data.manifest import Manifest, Problem, Sample
 
 _SYNTHETIC = "Generated pictures are checked for copies, but not for other photographs of one lesion."
+_TABLES_ONLY = "No image is at hand, so the counts are the tables' own and no duplicates were looked for."
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Audit:
     conflicts: list[dict[str, str]] = field(default_factory=list)  # image id to label
     small_classes: dict[str, int] = field(default_factory=dict)  # class to its number of groups
     giveaways: list[Giveaway] = field(default_factory=list)
+    unused_ids: list[str] = field(default_factory=list)  # fields that may name patients or lesions
+    doubts: list[str] = field(default_factory=list)  # readings that may let patients cross the split
     unlisted: list[Path] = field(default_factory=list)  # files without a row
     notes: list[str] = field(default_factory=list)  # which tables and columns were used
     skipped: list[str] = field(default_factory=list)  # checks that did not run in full, and why
@@ -70,7 +73,10 @@ def audit(
 ) -> Audit:
     """Decode every image, group those that belong together, and check the labels and the table."""
     embedder = None if manifest.synthetic else Embedder(weights, download)
-    found = search(sorted(manifest.samples, key=lambda sample: sample.image), embedder, progress)
+    listed = sorted(manifest.samples, key=lambda sample: sample.image)
+    found = (
+        Search(listed, skipped=[_TABLES_ONLY]) if manifest.tables_only else search(listed, embedder, progress)
+    )
     samples, sets = found.samples, found.sets()
     groups = name_groups(samples, found.links)
     return Audit(
@@ -84,6 +90,8 @@ def audit(
         conflicts=findings.find_conflicts(samples, found.links),
         small_classes=findings.find_small_classes(samples, groups),
         giveaways=findings.find_giveaways(samples, groups),
+        unused_ids=findings.find_unused_ids(samples, groups),
+        doubts=manifest.doubts,
         unlisted=sorted(manifest.unlisted),
         notes=[*manifest.notes, *([_SYNTHETIC] if manifest.synthetic else [])],
         skipped=found.skipped,

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from distlesion.data.findings import MIN_GROUPS
+from distlesion.data.names import some
+from distlesion.errors import printable
+from distlesion.reporting.wording import counted
 
 if TYPE_CHECKING:
     from distlesion.data.audit import Audit
 
-_SHOWN = 5  # cases per finding, and ids per case
+_SHOWN = 5  # cases per finding
 
 
 class Finding(NamedTuple):
@@ -24,34 +27,43 @@ def summarise(audit: Audit) -> Iterator[Finding]:
     """Each kind of finding, gravest first."""
     if audit.problems:
         yield Finding(
-            f"{_count(len(audit.problems), 'file')} cannot be used.",
+            f"{counted(len(audit.problems), 'file')} cannot be used.",
             [f"{problem.file}: {problem.reason}" for problem in audit.problems],
         )
     if audit.leaks:
         yield Finding(
-            f"The supplied split leaks: it divides {_count(len(audit.leaks), 'group')} "
+            f"The supplied split leaks: it divides {counted(len(audit.leaks), 'group')} "
             "of images that share a patient, lesion or picture.",
             [
-                "; ".join(f"{split}: {_some(ids)}" for split, ids in leak.splits.items())
+                "; ".join(f"{split}: {some(ids)}" for split, ids in leak.splits.items())
                 for leak in audit.leaks
             ],
         )
+    yield from _obstacles(audit)
+    if audit.unused_ids:
+        yield Finding(
+            f"These fields look like ids but group nothing: {some(audit.unused_ids)}; if one names the "
+            "patient or lesion, set data.patient_column or data.lesion_column to keep it in one group.",
+            [],
+        )
+    for sentence in audit.doubts:
+        yield Finding(sentence, [])
     if audit.small_classes:
         yield Finding(
-            f"Too small to split, with fewer than {MIN_GROUPS} groups: {_some(list(audit.small_classes))}.",
+            f"Too small to split, with fewer than {MIN_GROUPS} groups: {some(list(audit.small_classes))}.",
             [],
         )
     if audit.conflicts:
         yield Finding(
-            f"Images of one lesion have conflicting labels in {_count(len(audit.conflicts), 'case')}.",
-            [_some([f"{image} ({label})" for image, label in labels.items()]) for labels in audit.conflicts],
+            f"Images of one lesion have conflicting labels in {counted(len(audit.conflicts), 'case')}.",
+            [some([f"{image} ({label})" for image, label in labels.items()]) for labels in audit.conflicts],
         )
     if audit.duplicates:
         yield Finding(
-            f"Found {_count(len(audit.duplicates), 'set')} of duplicate images "
+            f"Found {counted(len(audit.duplicates), 'set')} of duplicate images "
             f"({sum(map(len, audit.duplicates)):,} in all); each set is kept in one group.",
             [
-                f"{_some(ids)} ({kind})"
+                f"{some(ids)} ({kind})"
                 for ids, kind in zip(audit.duplicates, audit.duplicate_kinds, strict=False)
             ],
         )
@@ -70,18 +82,34 @@ def summarise(audit: Audit) -> Iterator[Finding]:
         )
     if audit.unlisted:
         yield Finding(
-            f"Left out for having no row in the table: {_count(len(audit.unlisted), 'image file')}.",
+            f"Left out for having no row in the table: {counted(len(audit.unlisted), 'image file')}.",
             [str(path) for path in audit.unlisted],
         )
     for sentence in audit.skipped:
         yield Finding(sentence, [])
 
 
+def _obstacles(audit: Audit) -> Iterator[Finding]:
+    """What would stop `train` once it came to split the data."""
+    if len(audit.classes) == 1:
+        yield Finding(f"There is only one class ({some(list(audit.classes))}); training needs two.", [])
+    if not any(sample.split for sample in audit.samples):
+        return
+    if outside := [sample.image for sample in audit.samples if not sample.split]:
+        yield Finding(
+            f"The supplied split leaves out {counted(len(outside), 'image')} ({some(outside, 3)}); "
+            "give each a part, or set data.keep_split=false.",
+            [],
+        )
+    elif untrained := set(audit.classes) - {s.label for s in audit.samples if s.split == "train"}:
+        yield Finding(f"The supplied split has no training image of {some(sorted(untrained))}.", [])
+
+
 def describe(audit: Audit) -> str:
     """A summary for the terminal."""
     lines = [
-        f"{_count(len(audit.samples), 'synthetic image' if audit.synthetic else 'image')} "
-        f"in {_count(len(set(audit.groups)), 'group')}",
+        f"{counted(len(audit.samples), 'synthetic image' if audit.synthetic else 'image')} "
+        f"in {counted(len(set(audit.groups)), 'group')}",
         *(_wrap(note, "  ") for note in audit.notes),
         "",
         *_class_table(audit),
@@ -94,8 +122,7 @@ def describe(audit: Audit) -> str:
             lines.append(f"    and {len(cases) - _SHOWN:,} more; --json lists them all")
     if not findings:
         lines.append("Nothing wrong was found.")
-    # Names come from the user's files, and must not steer the terminal.
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in "\n".join(lines))
+    return printable("\n".join(lines))
 
 
 def _class_table(audit: Audit) -> list[str]:
@@ -107,14 +134,6 @@ def _class_table(audit: Audit) -> list[str]:
         f"  {label:<{width}}  {count:>7,}  {count / len(audit.samples):>6.1%}  {groups[label]:>7,}"
         for label, count in sorted(audit.classes.items(), key=lambda item: -item[1])
     ]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else "")
 
 
 def _wrap(text: str, lead: str) -> str:

@@ -7,11 +7,25 @@ from pathlib import Path
 from distlesion.errors import UserError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp")
+# These count as images so that they are refused by name, and not passed over in silence.
+_UNSUPPORTED = (".heic", ".heif", ".avif", ".gif", ".jp2", ".jxl", ".dcm", ".dicom", ".ppm", ".pgm", ".psd")
+_CAMERA_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
 _SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_SYSTEM_NAMES |= {"thumbs.db", "desktop.ini"}
+
+
+def is_unsupported(name: str) -> bool:
+    return name.lower().endswith(_UNSUPPORTED + _CAMERA_RAW)
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+    return name.lower().endswith(IMAGE_SUFFIXES) or is_unsupported(name)
+
+
+def images_among(names: list[str]) -> list[str]:
+    """The images in one folder. A RAW or HEIC file beside a JPEG of its name is not a second image."""
+    stems = {name.rpartition(".")[0] for name in names if name.lower().endswith(IMAGE_SUFFIXES)}
+    return [n for n in names if is_image(n) and not (is_unsupported(n) and n.rpartition(".")[0] in stems)]
 
 
 def _visible(name: str) -> bool:
@@ -49,7 +63,7 @@ def find_images(paths: Iterable[str | Path]) -> list[Path]:
     found: set[Path] = set()
     for path in map(absolute, paths):
         if path.is_dir():
-            found.update(folder / name for folder, names in walk(path) for name in names if is_image(name))
+            found.update(folder / name for folder, names in walk(path) for name in images_among(names))
         else:
             found.add(path)
     return sorted(found, key=str)

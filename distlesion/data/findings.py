@@ -1,13 +1,18 @@
 """Faults in the labels, the table and a supplied split that would spoil a result."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distlesion.data.groups import Pair, by_group, components, sharing
 from distlesion.data.manifest import Sample
+from distlesion.data.names import column_key
 
 MIN_GROUPS = 3  # one each for train, validation and test
+_OWNER = "patient|pacient|pazient|subject|participant|person|case|visit|lesion|mole"
+_ID = "id|no|nr|num|number|nummer|code|key|ref"
+_ID_FIELD = re.compile(rf"\w*({_OWNER})\w*({_ID})|({_ID})({_OWNER})\w*")
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,16 @@ def find_small_classes(samples: Sequence[Sample], groups: Sequence[str]) -> dict
     """The classes with too few groups to split, and how many they have."""
     counts = Counter(label for label, _ in set(zip((s.label for s in samples), groups, strict=True)))
     return {label: count for label, count in sorted(counts.items()) if count < MIN_GROUPS}
+
+
+def find_unused_ids(samples: Sequence[Sample], groups: Sequence[str]) -> list[str]:
+    """Fields that are named like a patient's or lesion's id, and whose values span several groups."""
+    unused = []
+    for field in sorted({name for sample in samples for name in sample.fields}):
+        if _ID_FIELD.fullmatch(column_key(field)):
+            pairs = sharing(sample.fields.get(field) for sample in samples)
+            unused += [field] if any(groups[a] != groups[b] for a, b in pairs) else []
+    return unused
 
 
 def find_giveaways(samples: Sequence[Sample], groups: Sequence[str]) -> list[Giveaway]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from distlesion.data.discover import is_image, walk
+from distlesion.data.discover import find_images, images_among, walk
 from distlesion.data.names import MASK_ENDING, holds_masks, id_key, is_container, some, split_in
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import is_table
 from distlesion.errors import UserError
 
 Levels = tuple[str, ...]
+LEVEL_SETTINGS = ("class_level", "patient_level")
 
 
 @dataclass(eq=False)
@@ -22,6 +23,7 @@ class Folder:
     masks: list[Path] = field(default_factory=list)
     tables: list[Path] = field(default_factory=list)
     runs: list[Path] = field(default_factory=list)  # our own output, which is not data
+    others: list[Path] = field(default_factory=list)  # files of any other kind
     synthetic: bool = False
 
 
@@ -35,24 +37,23 @@ def scan(root: Path) -> Folder:
             continue
         found.synthetic |= "SYNTHETIC.txt" in names
         all_masks = holds_masks(*levels)
+        images = set(images_among(names))
         for name in names:
-            if not is_image(name):
-                found.tables += [folder / name] if is_table(name) else []
+            if name not in images:
+                (found.tables if is_table(name) else found.others).append(folder / name)
             elif all_masks or MASK_ENDING.search(name.rpartition(".")[0]):
                 found.masks.append(folder / name)
             else:
                 found.images[folder / name] = levels
     if is_container(root.name) and found.images and not found.masks:  # as in images/ beside masks/
         beside = (path for path in sorted(root.parent.glob("*/")) if holds_masks(path.name))
-        found.masks = [top / name for path in beside for top, names in walk(path) for name in names]
-        found.masks = [path for path in found.masks if is_image(path.name)]
+        found.masks = find_images(beside)
     return found
 
 
-def folder_split(root: Path, levels: Levels) -> str | None:
+def folder_split(levels: Levels) -> str | None:
     """The split that an image's folders name."""
-    names = [name for name in (root.name,) if is_container(name)] + list(levels)
-    return next(filter(None, map(split_in, reversed(names))), None)
+    return next(filter(None, map(split_in, reversed(levels))), None)
 
 
 def class_levels(folder: Folder) -> dict[Levels, Levels]:
@@ -81,10 +82,8 @@ def folder_labels(folder: Folder, settings: ReaderSettings) -> dict[Levels, tupl
     """For each folder of images, its class (empty if it has none) and its patient."""
     named = class_levels(folder)
     depth = max(map(len, named.values()))
-    for setting in ("class_level", "patient_level"):
-        if (level := getattr(settings, setting)) is not None and level < 1:
-            raise UserError(f"data.{setting}={level} is no level of folders; 1 is the outermost.")
-        if level and level > depth > 1:
+    for setting in LEVEL_SETTINGS:
+        if (level := getattr(settings, setting)) and level > depth > 1:
             raise UserError(f"data.{setting}={level} is too deep for {folder.root}; choose 1 to {depth}.")
     if depth > 1 and not settings.class_level:
         choices = (
@@ -95,12 +94,12 @@ def folder_labels(folder: Folder, settings: ReaderSettings) -> dict[Levels, tupl
             f"The folders in {folder.root} are nested, so the class is unclear; "
             f"set data.class_level to {', or '.join(choices)}."
         )
-
-    def at(names: Levels, level: int | None) -> str | None:
-        return " ".join(names[level - 1].split()) if level and level <= len(names) else None
-
     label, patient = (settings.class_level, settings.patient_level) if depth > 1 else (1, None)
-    return {levels: (at(names, label) or "", at(names, patient)) for levels, names in named.items()}
+    return {levels: (name_at(names, label) or "", name_at(names, patient)) for levels, names in named.items()}
+
+
+def name_at(names: Levels, level: int | None) -> str | None:
+    return " ".join(names[level - 1].split()) if level and level <= len(names) else None
 
 
 def match_masks(images: Iterable[Path], masks: Iterable[Path]) -> dict[Path, Path]:

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from distlesion.data.discover import is_unsupported
+
 DECODER_VERSION = 1  # part of cache keys: raise it whenever a file would give other pixels
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 MAX_PIXELS = 120_000_000
@@ -49,6 +51,8 @@ def read_file(path: Path) -> bytes:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise BadImage("not a regular file")
+        if is_unsupported(path.name):  # many RAW files would open, as their TIFF thumbnail
+            raise BadImage(f"{path.suffix[1:].upper()} files are not read; convert it to JPEG or PNG")
         if status.st_size == 0:
             raise BadImage("empty file")
         if status.st_size > MAX_BYTES:

@@ -15,8 +15,9 @@ COLUMNS = {
     "id": "image_id isic_id image_name image image_path image_file image_filename img_id img img_name "
     "img_path filename file filepath path photo id",
     "label": "dx diagnosis diagnostic label labels class class_name category target benign_malignant",
-    "lesion": "lesion_id lesion lesion_no lesion_number",
-    "patient": "patient_id patient patient_no patient_number subject_id subject participant_id pid mrn",
+    "lesion": "lesion_id lesion lesion_no lesion_nr lesion_number",
+    "patient": "patient_id patient patient_no patient_nr patient_number patient_code patient_name pat_id "
+    "subject_id subject participant_id participant pid mrn",
     "split": "split data_split subset partition set fold",
 }
 # Layouts with several label columns: the columns that tell the layout, and its label, best first.
@@ -53,6 +54,12 @@ def check_columns(tables: Sequence[Table], settings: ReaderSettings) -> None:
 
 def candidates(table: Table, role: str, settings: ReaderSettings) -> list[str]:
     return table.find(getattr(settings, f"{role}_column")) or table.find(*COLUMNS[role].split())
+
+
+def group_column(table: Table, role: str, labels: list[str], settings: ReaderSettings) -> str | None:
+    """The column of lesion or patient ids. One called `lesion` may be the label instead."""
+    usable = (name for name in candidates(table, role, settings) if name not in labels)
+    return next((name for name in usable if any(table.columns[name])), None)
 
 
 def has_chosen_label(table: Table, settings: ReaderSettings) -> bool:

@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from distlesion.data.discover import absolute, is_image
+from distlesion.data.discover import absolute, is_image, is_unsupported
 from distlesion.data.folders import Levels
 from distlesion.data.names import PUBLIC_ID, fold, id_key, split_in
 from distlesion.data.tables import tidy
@@ -30,6 +30,12 @@ def _tails(cell: str) -> list[Levels]:
     *folders, name = _parts(cell)
     keys = (*map(_key, folders), _key(_stem(name)))
     return [keys[start:] for start in range(len(keys))]
+
+
+def imagined_files(root: Path, cells: Iterable[str]) -> dict[Path, Levels]:
+    """A path below `root` for each image that the cells name, to read a table whose images are absent."""
+    named = (_parts(cell if is_image(cell) else f"{cell}.jpg") for cell in cells if cell)
+    return {root.joinpath(*parts): tuple(parts[:-1]) for parts in named}
 
 
 class ImageIndex:
@@ -103,6 +109,8 @@ def _direct(cell: str, beside: Path) -> Path | None:
 def _best_spelled(paths: list[Path], name: str) -> list[Path]:
     if len(paths) == 1:
         return paths
+    # Kaggle's ISIC 2020 holds each image as DICOM and as JPEG.
+    paths = [path for path in paths if not is_unsupported(path.name)] or paths
     return (
         [path for path in paths if name in (path.name, path.stem)]
         or [path for path in paths if fold(name) in (fold(path.name), fold(path.stem))]

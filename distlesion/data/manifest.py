@@ -34,4 +34,6 @@ class Manifest:
     problems: list[Problem] = field(default_factory=list)  # rows without a file or without a label
     unlisted: list[Path] = field(default_factory=list)  # images without a row
     notes: list[str] = field(default_factory=list)  # which tables and columns were used
+    doubts: list[str] = field(default_factory=list)  # readings that may let patients cross the split
     synthetic: bool = False
+    tables_only: bool = False  # no image was at hand, so the samples' paths lead nowhere

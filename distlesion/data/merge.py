@@ -3,11 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from distlesion.data.manifest import Manifest, Problem, Sample
-from distlesion.data.names import PUBLIC_ID, fold, id_key, some, without_split
+from distlesion.data.names import PUBLIC_ID, fold, id_key, some, split_in, tally, without_split
 from distlesion.data.rows import Row
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import tidy
@@ -20,8 +19,10 @@ def merge(rows: list[Row], settings: ReaderSettings) -> Manifest:
     rows = _map_labels(rows, settings, notes)
     images = _by_image(rows, manifest)
     rows = [row for group in images for row in group]
+    origins = dict.fromkeys((row.origin for row in rows), 1)
+    sources = origins if settings.shared_ids else _number_sources(origins)
     for role in ("patient", "lesion"):
-        _separate_ids(rows, role, settings, notes)
+        _separate_ids(rows, role, sources, manifest.doubts)
         _join_ids(images, role, notes)
     _number_lesions_by_patient(rows, notes)
     if settings.keep_split:
@@ -32,6 +33,10 @@ def merge(rows: list[Row], settings: ReaderSettings) -> Manifest:
         else:
             manifest.problems.append(made)
     manifest.samples = sorted(_unique_ids(manifest.samples, notes), key=lambda sample: sample.image)
+    if splits := [sample.split for sample in manifest.samples if sample.split]:
+        notes.append(f"The supplied split: {tally(splits)}.")
+    if not any(sample.lesion or sample.patient for sample in manifest.samples):
+        notes.append("There are no patient or lesion ids, so only their content can group the images.")
     return manifest
 
 
@@ -83,6 +88,7 @@ def _by_image(rows: list[Row], manifest: Manifest) -> list[list[Row]]:
         if row.path and row.label and PUBLIC_ID.fullmatch(row.path.stem):
             public.setdefault(id_key(row.path.stem), row)
     groups: dict[Path, list[Row]] = defaultdict(list)
+    lost = []
     for row in rows:
         first = public.get(id_key(row.path.stem if row.path else row.image), row)
         if path := first.path if first.origin != row.origin else row.path:
@@ -90,28 +96,45 @@ def _by_image(rows: list[Row], manifest: Manifest) -> list[list[Row]]:
             groups[path].append(row)
         elif row.label is not None:
             manifest.problems.append(Problem(row.image or row.where, f"{row.where} {row.fault}"))
+            lost += [row.label] if row.label else []
+    if lost:
+        manifest.notes.append(f"Rows without a file, by class: {tally(lost)}.")
     listed = [(group, sum(row.label is not None for row in group)) for group in groups.values()]
     if repeated := [group[0].image for group, times in listed if times > 1]:
         manifest.notes.append(f"{len(repeated):,} images are listed more than once: {some(repeated, 3)}.")
     return [group for group, times in listed if times]
 
 
-def _separate_ids(rows: list[Row], role: str, settings: ReaderSettings, notes: list[str]) -> None:
-    """Keep patient 1 of one hospital from patient 1 of another, but not train.csv from test.csv."""
-    scope = cache(lambda origin: "" if settings.shared_ids else without_split(str(origin)))
+def _number_sources(origins: Iterable[Path]) -> dict[Path, int]:
+    """The parts of one split, such as train_2021.csv and holdout.csv in one folder, get one number."""
+    families: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    for origin in origins:
+        families[tuple("" if split_in(name) else name for name in origin.parts)].append(origin)
+    numbers: dict[object, int] = {}
+    sources = {}
+    for family, members in families.items():
+        # Two training tables show that the folder holds several data sets.
+        one = len({tuple(map(split_in, origin.parts)) for origin in members}) == len(members)
+        for origin in members:
+            key = family if one else without_split(str(origin))
+            sources[origin] = numbers.setdefault(key, len(numbers) + 1)
+    return sources
+
+
+def _separate_ids(rows: list[Row], role: str, sources: dict[Path, int], doubts: list[str]) -> None:
+    """Keep patient 1 of one hospital from patient 1 of another."""
     rows = [row for row in rows if getattr(row, role)]
     spelled = _commonest((getattr(row, role) for row in rows), id_key)
-    scopes: dict[str, dict[str, None]] = defaultdict(dict)
+    scopes: dict[str, set[int]] = defaultdict(set)
     for row in rows:
-        scopes[spelled[getattr(row, role)]][scope(row.origin)] = None
+        scopes[spelled[getattr(row, role)]].add(sources[row.origin])
     clashes = {value for value in scopes if len(scopes[value]) > 1 and not PUBLIC_ID.fullmatch(value)}
-    numbers = {name: n for n, name in enumerate(dict.fromkeys(scope(row.origin) for row in rows), 1)}
     for row in rows:
         value = spelled[getattr(row, role)]
-        setattr(row, role, f"source {numbers[scope(row.origin)]}/{value}" if value in clashes else value)
+        setattr(row, role, f"source {sources[row.origin]}/{value}" if value in clashes else value)
     if clashes:
-        notes.append(
-            f"{len(clashes):,} {role} ids occur in several sources and count as different {role}s; "
+        doubts.append(
+            f"Equal {role} ids in several sources ({some(sorted(clashes), 3)}) count as different {role}s; "
             "set data.shared_ids=true if they are the same."
         )
 

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 
 SPLITS = {
@@ -12,6 +14,7 @@ SPLITS = {
 _PICTURE_WORDS = {"image", "images", "img", "imgs", "photos", "pictures", "input", "jpeg", "jpg", "png"}
 _FILLER_WORDS = _PICTURE_WORDS | {"data", "dataset", "dir", "ham", "isic", "part", "set", "task"}
 _MASK_WORDS = {"mask", "masks", "segmentation", "segmentations"}
+_WORD = re.compile(r"[^\W\d_]+")
 MASK_ENDING = re.compile(r"[-_ .](segmentation|mask|seg)$", re.IGNORECASE)
 # Ids that the ISIC Archive and its contributors issue mean the same in every data set.
 PUBLIC_ID = re.compile(r"(ISIC|HAM|BCN|MSK\d|IL|IP)_\d{7}(_downsampled)?", re.IGNORECASE)
@@ -34,7 +37,11 @@ def id_key(text: str) -> str:
 
 
 def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+    return set(_WORD.findall(_spaced(name)))
+
+
+def _spaced(name: str) -> str:
+    return fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
 
 
 @lru_cache(maxsize=4096)
@@ -46,14 +53,15 @@ def split_in(name: str) -> str | None:
 
 def without_split(name: str) -> str:
     """What `skin_train.csv` and `skin_test.csv` have in common."""
-    return re.sub(r"[a-z]+", lambda word: "" if word[0] in SPLITS else word[0], name.lower())
+    return _WORD.sub(lambda word: "" if word[0] in SPLITS else word[0], _spaced(name))
 
 
 @lru_cache(maxsize=4096)
 def is_container(name: str) -> bool:
     """Whether a folder, such as `images` or `train_set`, only holds things and names no class."""
     words = _words(name)
-    return bool(words) and words <= _FILLER_WORDS | SPLITS.keys()
+    is_lesion = words == {"ham"} and PUBLIC_ID.fullmatch(name)
+    return bool(words) and not is_lesion and words <= _FILLER_WORDS | SPLITS.keys()
 
 
 @lru_cache(maxsize=4096)
@@ -68,3 +76,8 @@ def holds_masks(*folders: str) -> bool:
 def some(names: list[str], limit: int = 5) -> str:
     """The first few names, for a message."""
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def tally(names: Iterable[str]) -> str:
+    """How often each name occurs, commonest first, for a message."""
+    return some([f"{name} ({count:,})" for name, count in Counter(names).most_common()], 20)

@@ -7,11 +7,20 @@ from pathlib import Path
 
 from distlesion.data import layouts
 from distlesion.data.discover import absolute, find_images
-from distlesion.data.folders import Folder, folder_split, has_classes, match_masks, scan
-from distlesion.data.lookup import ImageIndex
-from distlesion.data.manifest import Manifest
+from distlesion.data.folders import (
+    LEVEL_SETTINGS,
+    Folder,
+    class_levels,
+    folder_split,
+    has_classes,
+    match_masks,
+    name_at,
+    scan,
+)
+from distlesion.data.lookup import ImageIndex, imagined_files
+from distlesion.data.manifest import Manifest, Problem
 from distlesion.data.merge import merge
-from distlesion.data.names import column_key, fold, some
+from distlesion.data.names import column_key, fold, is_container, some, split_in, tally
 from distlesion.data.rows import Row, folder_rows, id_column, table_rows
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.sources import Source, find_labels, open_source, report_unused
@@ -19,22 +28,39 @@ from distlesion.data.tables import Table
 from distlesion.errors import UserError
 
 
-def read_manifest(sources: Sequence[str | Path], settings: ReaderSettings) -> Manifest:
-    """Read and merge folders and tables. A folder of bare images serves the tables given with it."""
+def read_manifest(
+    sources: Sequence[str | Path], settings: ReaderSettings, *, need_images: bool = True
+) -> Manifest:
+    """Read and merge folders and tables. A folder of bare images serves the tables given with it.
+
+    Unless images are needed, tables with no image at hand are read as if their images were there.
+    """
     if not sources:
         raise UserError("No data was given; name a folder of images or a table.")
+    for setting in LEVEL_SETTINGS:
+        if (level := getattr(settings, setting)) is not None and level < 1:
+            raise UserError(f"data.{setting}={level} is no level of folders; 1 is the outermost.")
     opened = [open_source(path, settings) for path in dict.fromkeys(map(absolute, sources))]
     if not any(source.unreadable and not source.tables for source in opened):
         layouts.check_columns([table for source in opened for table in source.tables], settings)
     for source in opened:
         find_labels(source, settings)
     reading = _Reading(opened, settings)
+    if not need_images:
+        reading.imagine_absent_images()
     rows = {source: reading.from_tables(source) for source in opened if source.labels}
     taken = {row.path for found in rows.values() for row in found}
-    for source in opened:
+    for source in sorted(opened, key=_turn):
         if source not in rows:
             rows[source] = reading.without_labels(source, taken)
     return reading.finish([row for source in opened for row in rows[source]])
+
+
+def _turn(source: Source) -> int:
+    """Class folders, then the tables that may describe them. A table's fault explains bare images."""
+    if source.folder and has_classes(source.folder):
+        return 0
+    return 1 if source.tables or source.unreadable else 2
 
 
 def _setting_folder(settings: ReaderSettings, name: str) -> Path:
@@ -55,6 +81,23 @@ class _Reading:
         self.indexes: dict[tuple[tuple[Folder, ...], Path | None], ImageIndex] = {}
         self.used: dict[Table, str] = {}  # each with its column of ids
         self.notes: list[str] = []
+        self.imagined: dict[Source, Folder] = {}
+        self.class_folders: set[Folder] = set()
+
+    def imagine_absent_images(self) -> None:
+        """If there is no image anywhere, let each source have the files that its tables name."""
+        if self.given or any(self._home(source).images for source in self.sources):
+            return
+        imagined = {source: Folder(self._home(source).root) for source in self.sources if source.labels}
+        for source, folder in imagined.items():
+            for table in source.labels:
+                for name in layouts.candidates(table, "id", self.settings)[:1]:
+                    if ImageIndex({}).count(
+                        table.columns[name], table.path.parent
+                    ):  # paths that lead elsewhere
+                        return
+                    folder.images |= imagined_files(folder.root, table.columns[name])
+        self.imagined = {source: folder for source, folder in imagined.items() if folder.images}
 
     def from_tables(self, source: Source) -> list[Row]:
         """The rows of a source's tables, from the first place that has any of their images."""
@@ -75,7 +118,10 @@ class _Reading:
         table = next(iter(source.labels))
         where = some([str(folder.root) for folder in searched])
         if not any(folder.images for folder in searched):
-            raise UserError(f"{where} holds no images for {table.name}; set data.images to their folder.")
+            classes = tally(filter(None, layouts.read_labels(table, source.labels[table])[0]))
+            raise UserError(
+                f"{table.name} labels {classes}, but {where} has no images; set data.images to their folder."
+            )
         example = next(path.name for folder in searched for path in folder.images)
         raise UserError(
             f"No row of {table.name} names an image in {where} (such as {example}); set data.images to "
@@ -92,7 +138,12 @@ class _Reading:
         if folder and has_classes(folder):
             rows, note = folder_rows(folder, self.settings)
             self.notes.append(note)
-            return self._placed(rows, folder.root, (folder,)) + self._extras(source, (folder,))
+            self.class_folders.add(folder)
+            if extras := self._extras(source, (folder,)):
+                self.notes.append("If the labels are in a table instead, set data.label_column.")
+            return self._placed(rows, folder.root, (folder,)) + extras
+        if self._has_no_images_of_its_own(source) and (extras := self._extras(source, tuple(self.folders))):
+            return extras
         if source.tables and not (folder and source.unreadable):
             raise layouts.no_label_error(source.tables[0])
         if source.unreadable:
@@ -102,17 +153,35 @@ class _Reading:
                 f"Nothing labels the images in {source.path}; give their table as data too, "
                 "or sort them into one folder per class."
             )
+        if folder and folder.masks:
+            raise UserError(
+                f"By their names or folders, all images in {source.path} are masks, "
+                f"such as {folder.masks[0]}; give the folder of the photographs."
+            )
         raise UserError(f"{source.path} holds no images or tables; give the folder that does, unpacked.")
 
     def finish(self, rows: list[Row]) -> Manifest:
         listed = {row.path for row in rows if row.label is not None}
         manifest = merge(rows, self.settings)
+        self._check_levels(manifest)
         manifest.notes[:0] = dict.fromkeys(self.notes)
+        manifest.tables_only = bool(self.imagined)
+        manifest.problems += [
+            Problem(
+                table.location, f"{folder.root} holds none of its images; set data.images to their folder"
+            )
+            for source, folder in self.imagined.items()
+            for table in source.labels
+        ]
         report_unused(self.sources, self.used, manifest)
         if copies := {path for index in self.indexes.values() for path in index.copies} - listed:
             manifest.notes.append(f"{len(copies):,} files are second copies of an image and are not used.")
         if runs := [str(run) for folder in self.folders for run in folder.runs]:
             manifest.notes.append(f"Earlier runs are not read as data: {some(runs)}.")
+        others = {path for folder in self.folders for path in folder.others}
+        if others := others - {table.path for table in self.used}:
+            names = sorted(path.name for path in others)
+            manifest.notes.append(f"Other files, not read: {some(names, 3)}.")
         images = {path for folder in self.folders for path in folder.images}
         manifest.unlisted = sorted(images - listed - copies, key=str)
         homes = [source.path if source.folder else source.path.parent for source in self.sources]
@@ -122,14 +191,38 @@ class _Reading:
         self._add_masks(manifest, images | {sample.path for sample in manifest.samples})
         return manifest
 
+    def _check_levels(self, manifest: Manifest) -> None:
+        if self.settings.class_level and not self.class_folders:
+            raise UserError("data.class_level has no effect, as a table gives the labels; leave it unset.")
+        if self.settings.patient_level and not any(sample.patient for sample in manifest.samples):
+            raise UserError(
+                f"data.patient_level={self.settings.patient_level} names no folder of patients; "
+                "count from 1, without the folders of a split and those such as images."
+            )
+
+    def _home(self, source: Source) -> Folder:
+        return source.folder or self.scan(source.path.parent)
+
+    def _has_no_images_of_its_own(self, source: Source) -> bool:
+        """Tables that do have some are another data set, whose names may only happen to be alike."""
+        if not self.folders or not source.tables:
+            return False
+        images = self._home(source).images
+        if source.folder:
+            return not images
+        own = {path: images[path] for path in images if all(path not in f.images for f in self.folders)}
+        return not (own and any(self._extra_id_column(table, ImageIndex(own)) for table in source.tables))
+
     def _places(self, source: Source) -> Iterator[tuple[Folder, ...]]:
         """Where a source's images may be, likeliest first. Numbered files fit any table, so order matters."""
+        if source in self.imagined:
+            yield (self.imagined[source],)
         unlabelled = [other.folder for other in self.sources if other.folder and not other.labels]
         bare = [folder for folder in unlabelled if folder.images and not has_classes(folder)]
         if sum(bool(other.labels) for other in self.sources) == 1 and (self.given or bare):
             yield (*self.given, *bare, *([source.folder] if source.folder and not self.given else []))
             return
-        yield (source.folder or self.scan(source.path.parent),)
+        yield (self._home(source),)
         yield from (tuple(folders) for folders in (self.given + bare, unlabelled) if folders)
 
     def _index(self, folders: tuple[Folder, ...], within: Path | None) -> ImageIndex:
@@ -174,15 +267,24 @@ class _Reading:
 
     def _placed(self, rows: list[Row], origin: Path, folders: tuple[Folder, ...]) -> list[Row]:
         self.folders.update(dict.fromkeys(folders))
-        split = cache(folder_split)
         for row in rows:
             row.origin = origin
-            for folder in folders:
-                if row.path and (levels := folder.images.get(row.path)) is not None:
+        split = cache(folder_split)
+        for folder in folders:
+            root = (folder.root.name,) if self._may_name_split(folder) else ()
+            named = {} if folder in self.class_folders else class_levels(folder)
+            for row in rows:
+                if row.label is not None and row.path and (levels := folder.images.get(row.path)) is not None:
                     # The last folder may be a class such as "patch test".
-                    is_class = levels and row.label and fold(levels[-1]) == fold(row.label)
-                    row.folder_split = split(folder.root, levels[:-1] if is_class else levels)
+                    is_class = levels and fold(levels[-1]) == fold(row.label)
+                    row.folder_split = split(root + (levels[:-1] if is_class else levels))
+                    row.patient = row.patient or name_at(named.get(levels, ()), self.settings.patient_level)
         return rows
+
+    def _may_name_split(self, folder: Folder) -> bool:
+        """A folder called `skin_test` is a part beside `skin_train`, but alone it may be a trial."""
+        names = [source.folder.root.name for source in self.sources if source.folder]
+        return is_container(folder.root.name) or (len(names) > 1 and all(map(split_in, names)))
 
     def _add_masks(self, manifest: Manifest, images: set[Path]) -> None:
         if self.settings.masks:

@@ -57,9 +57,7 @@ def table_rows(
     table: Table, ids: str, labels: list[str], index: ImageIndex, settings: ReaderSettings
 ) -> tuple[list[Row], str]:
     """A table's rows with their files, and a note on the columns used. `labels` may be empty."""
-    lesion, patient = (
-        next(iter(layouts.candidates(table, role, settings)), None) for role in ("lesion", "patient")
-    )
+    lesion, patient = (layouts.group_column(table, role, labels, settings) for role in ("lesion", "patient"))
     split = layouts.split_column(table, settings)
     classes, remarks = layouts.read_labels(table, labels) if labels else ([], [])
     lesions, patients = layouts.read_ids(table, lesion), layouts.read_ids(table, patient)

@@ -47,7 +47,7 @@ def is_table(name: str) -> bool:
     """Whether a file in a data folder is worth opening as a table."""
     path = Path(name.lower())
     if path.suffix in ("", ".txt"):
-        return bool(re.search("metadata|label|truth", path.stem))
+        return bool(re.search("metadata|label|truth|diagnos|patient|lesion", path.stem))
     return path.suffix in (".csv", ".tsv", ".tab", ".parquet", *_WORKBOOKS)
 
 
@@ -79,8 +79,8 @@ def _delimited(path: Path, expected: Set[str], encoding: str) -> Grid:
         text = path.read_text(encoding=encoding)
     except UnicodeError as error:
         raise UserError(
-            f"{path} is not {encoding.removesuffix('-sig')} text; save it as CSV UTF-8 "
-            "or set data.encoding, such as to cp1252 or utf-16."
+            f"{path} is not {encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or set "
+            "data.encoding=cp1252 for Excel's plain CSV or data.encoding=utf-16 for its Unicode text."
         ) from error
     except LookupError as error:
         raise UserError(f"data.encoding={encoding} is no encoding; use one such as cp1252.") from error
