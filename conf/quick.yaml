@@ -9,15 +9,15 @@ grid:
   shortcut: true
 augment: {brightness: 0.1, contrast: 0.15, tint: 0.05}
 train:
-  epochs: 3
-  min_epoch_size: 1600
-  max_epoch_size: 6400
-  batch_size: 32
-  lr: 0.0007
+  epochs: 2
+  min_epoch_size: 1000
+  max_epoch_size: 7200
+  batch_size: 16
+  lr: 0.0005
   weight_decay: 0.02
-  logit_adjust: 1.2
+  logit_adjust: 1.1
   freeze: 3
 ensemble: {views: 4}
 per_backbone:
-  tf_efficientnet_b0.ns_jft_in1k: {grid.heads: [linear], train.lr: 0.001}
-  efficientnet_b0.ra_in1k: {grid.heads: [linear], train.lr: 0.001, train.epochs: 2, train.freeze: 4}
+  tf_efficientnet_b0.ns_jft_in1k: {grid.heads: [linear], train.epochs: 3, train.lr: 0.0006}
+  efficientnet_b0.ra_in1k: {grid.heads: [linear], train.freeze: 4, train.lr: 0.0007}

@@ -56,7 +56,7 @@ def audit(data: Paths, settings: Settings = ()) -> Audit:
 
     config = load_settings(AuditConfig, settings)
     with Display() as display:
-        manifest = read_manifest(_listed(data), config.data)
+        manifest = read_manifest(_listed(data), config.data, need_images=False)
         return audit_manifest(manifest, weights=config.grid.weights, progress=display.progress)
 
 

@@ -40,6 +40,13 @@ def test_the_dry_run_stops_where_the_run_would(lesions, tmp_path, capsys):
     assert "synthetic_00003" in capsys.readouterr().err
 
 
+def test_a_table_is_audited_without_its_images(lesions, tmp_path, capsys):
+    shutil.copy(lesions / "metadata.csv", tmp_path)
+    assert main(["audit", "metadata.csv", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["groups"], len(found["classes"]), len(found["problems"])) == (60, 4, 1)
+
+
 def test_audit_prints_json_alone_on_standard_output(lesions, capsys):
     assert main(["audit", str(lesions), "--json", "data.classes=[synthetic_red]"]) == 0
     found = json.loads(capsys.readouterr().out)

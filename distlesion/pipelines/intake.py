@@ -43,7 +43,7 @@ def audit_and_split(
 
 def preview_split(manifest: Manifest, config: Config, run: RunFolder, display: Display) -> Split:
     """A split for a dry run, which opens no image and so knows neither duplicates nor hashes."""
-    for note in manifest.notes:
+    for note in manifest.notes + manifest.doubts:
         display.say(note)
     _check_files(manifest.problems, config, display)
     if run.has_work:
