@@ -28,7 +28,7 @@ class Rates:
     layer: float
 
 
-# Fitted to RegNet, EfficientNet, ResNet and ViT steps on one EPYC core, and on an H100.
+# Rough figures for one EPYC core and for an H100: enough to pack cohorts, and to tell minutes from days.
 RATES = {
     "fp32": Rates(1.3e-11, 2.2e-9, 1.5e-9, 1e-4),
     "bf16": Rates(0.6e-11, 1.6e-9, 2e-9, 1.5e-4),
