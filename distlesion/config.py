@@ -60,7 +60,8 @@ def load_recipe(recipe: str | Path, settings: Settings = ()) -> Config:
         effective = for_backbone(dataclasses.replace(config, per_backbone={backbone: own}), backbone)
         _check_combination(effective)
         if own:
-            config.per_backbone[backbone] = {key: flatten(effective)[key] for key in own}
+            typed = flatten(effective)
+            config.per_backbone[backbone] = {key: typed[key] for key in own}
     return config
 
 

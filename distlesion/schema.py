@@ -90,7 +90,7 @@ class EnsembleConfig:
 
 @dataclass
 class ComputeConfig:
-    """How the work is placed. These alone may change when a run resumes."""
+    """How the work is placed. These may change when a run resumes."""
 
     device: str = one_of("auto", "cpu", "gpu")
     cpus: int | None = between(None, 1)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from distlesion.data.findings import MIN_GROUPS
+from distlesion.data.findings import MIN_GROUPS, groups_per_class
 from distlesion.data.names import some
 from distlesion.errors import printable
 from distlesion.reporting.wording import counted
@@ -126,9 +126,7 @@ def describe(audit: Audit) -> str:
 
 
 def _class_table(audit: Audit) -> list[str]:
-    groups = Counter(
-        label for label, _ in set(zip((s.label for s in audit.samples), audit.groups, strict=True))
-    )
+    groups = groups_per_class(audit.samples, audit.groups)
     width = max(map(len, ["class", *groups]))
     return [f"  {'class':<{width}}   images   share   groups"] + [
         f"  {label:<{width}}  {count:>7,}  {count / len(audit.samples):>6.1%}  {groups[label]:>7,}"

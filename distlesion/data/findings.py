@@ -49,9 +49,13 @@ def find_conflicts(samples: Sequence[Sample], duplicates: Sequence[Pair]) -> lis
     return [labels for labels in labelled if len(set(labels.values())) > 1]
 
 
+def groups_per_class(samples: Sequence[Sample], groups: Sequence[str]) -> Counter[str]:
+    return Counter(label for label, _ in set(zip((s.label for s in samples), groups, strict=True)))
+
+
 def find_small_classes(samples: Sequence[Sample], groups: Sequence[str]) -> dict[str, int]:
     """The classes with too few groups to split, and how many they have."""
-    counts = Counter(label for label, _ in set(zip((s.label for s in samples), groups, strict=True)))
+    counts = groups_per_class(samples, groups)
     return {label: count for label, count in sorted(counts.items()) if count < MIN_GROUPS}
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from distlesion.data.discover import find_images, images_among, walk
+from distlesion.data.manifest import SYNTHETIC_MARKER
 from distlesion.data.names import MASK_ENDING, holds_masks, id_key, is_container, some, split_in
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import is_table
@@ -35,7 +36,7 @@ def scan(root: Path) -> Folder:
             found.runs.append(folder)
         if any(folder.is_relative_to(run) for run in found.runs):
             continue
-        found.synthetic |= "SYNTHETIC.txt" in names
+        found.synthetic |= SYNTHETIC_MARKER in names
         all_masks = holds_masks(*levels)
         images = set(images_among(names))
         for name in names:

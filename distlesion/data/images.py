@@ -1,5 +1,6 @@
 """The one decoder, for the audit, training and prediction."""
 
+import hashlib
 import io
 import stat
 import warnings
@@ -36,9 +37,14 @@ class BadImage(Exception):
 
 def load_image(path: Path, side: int, fit: str = "squash") -> np.ndarray:
     """Upright uint8 RGB pixels, (side, side, 3): the whole picture (squash) or its central square (crop)."""
+    return to_square(read_file(path), side, fit)
+
+
+def to_square(data: bytes, side: int, fit: str) -> np.ndarray:
+    """`load_image` for a file that has been read already."""
     if fit not in ("squash", "crop"):
         raise ValueError(f"fit is 'squash' or 'crop', not {fit!r}")
-    image = decode(read_file(path), side)
+    image = decode(data, side)
     width, height = image.size
     left, top = ((width - min(image.size)) / 2, (height - min(image.size)) / 2) if fit == "crop" else (0, 0)
     box = (left, top, width - left, height - top)
@@ -62,6 +68,13 @@ def read_file(path: Path) -> bytes:
         raise BadImage("missing file") from None
     except OSError as error:
         raise BadImage(f"cannot be read ({error.strerror})") from None
+
+
+def read_unchanged(path: Path, digest: str) -> bytes:
+    """The bytes of a file that had this SHA-256 earlier."""
+    if hashlib.sha256(data := read_file(path)).hexdigest() != digest:
+        raise BadImage("other content")
+    return data
 
 
 def decode(data: bytes, side: int) -> Image.Image:

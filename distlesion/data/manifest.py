@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+SYNTHETIC_MARKER = "SYNTHETIC.txt"  # a folder that holds this file holds generated pictures
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:

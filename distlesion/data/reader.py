@@ -18,7 +18,7 @@ from distlesion.data.folders import (
     scan,
 )
 from distlesion.data.lookup import ImageIndex, imagined_files
-from distlesion.data.manifest import Manifest, Problem
+from distlesion.data.manifest import SYNTHETIC_MARKER, Manifest, Problem
 from distlesion.data.merge import merge
 from distlesion.data.names import column_key, fold, is_container, some, split_in, tally
 from distlesion.data.rows import Row, folder_rows, id_column, table_rows
@@ -186,7 +186,7 @@ class _Reading:
         manifest.unlisted = sorted(images - listed - copies, key=str)
         homes = [source.path if source.folder else source.path.parent for source in self.sources]
         manifest.synthetic = any(folder.synthetic for folder in self.folders) or any(
-            (home / "SYNTHETIC.txt").is_file() for home in homes
+            (home / SYNTHETIC_MARKER).is_file() for home in homes
         )
         self._add_masks(manifest, images | {sample.path for sample in manifest.samples})
         return manifest

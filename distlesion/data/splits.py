@@ -57,17 +57,15 @@ def make_split(
 ) -> Split:
     """No group crosses a boundary, and each part has about the classes' overall mix."""
     labels, group_of = np.array([sample.label for sample in samples]), np.array(groups)
-    kfold = settings.protocol == "kfold"
     if any(sample.split for sample in samples):
-        parts = _complete_supplied(samples, labels, group_of, settings, seed)
-    elif settings.protocol == "paper":
+        _check_supplied(samples, settings)
+    if settings.protocol == "paper":
         parts = _paper_protocol(samples, labels, group_of, settings, seed)
     else:
-        validation = 0 if kfold else settings.validation
-        shares = [1 - validation - settings.test, validation, settings.test]
-        parts = np.array(PARTS)[deal(labels, group_of, shares, seed)]
+        parts = np.array([sample.split or "train" for sample in samples], dtype=object)
+        _take_missing_parts(parts, labels, group_of, settings, seed)
     folds: np.ndarray = np.full(len(samples), None)
-    if kfold:
+    if settings.protocol == "kfold":
         rest = parts != "test"
         parts[rest] = "train"
         folds[rest] = 1 + deal(labels[rest], group_of[rest], [1 / settings.folds] * settings.folds, seed)
@@ -144,14 +142,7 @@ def _apportion(counts: Counter[str], share: float) -> Counter[str]:
     return whole
 
 
-def _complete_supplied(
-    samples: Sequence[Sample],
-    labels: np.ndarray,
-    groups: np.ndarray,
-    settings: SplitConfig,
-    seed: int,
-) -> np.ndarray:
-    """Keeps the user's split, and takes any part that it lacks from its training rows."""
+def _check_supplied(samples: Sequence[Sample], settings: SplitConfig) -> None:
     if settings.protocol == "paper":
         raise UserError(
             "The data brings its own split, which split.protocol=paper would replace; use grouped."
@@ -161,14 +152,18 @@ def _complete_supplied(
             f"The data brings its own split, but {len(unassigned)} images (such as {unassigned[0]}) are in "
             "no part of it; give each of them train, validation or test."
         )
-    parts = np.array([sample.split for sample in samples], dtype=object)
+
+
+def _take_missing_parts(
+    parts: np.ndarray, labels: np.ndarray, groups: np.ndarray, settings: SplitConfig, seed: int
+) -> None:
+    """Moves training rows to whichever parts are lacking: both, unless the user supplied a split."""
     validation = 0 if "validation" in parts or settings.protocol == "kfold" else settings.validation
     test = 0 if "test" in parts else settings.test
     train = parts == "train"
     parts[train] = np.array(PARTS)[
         deal(labels[train], groups[train], [1 - validation - test, validation, test], seed)
     ]
-    return parts
 
 
 def _check(split: Split, settings: SplitConfig) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from distlesion.data.images import DECODER_VERSION, BadImage, load_image, read_file
+from distlesion.data.images import DECODER_VERSION, BadImage, read_unchanged, to_square
 from distlesion.errors import UserError
 from distlesion.files import atomic, cache_folder
 from distlesion.schema import DataConfig
@@ -35,14 +35,11 @@ class Store:
         pixels = np.empty((len(paths), self.side, self.side, 3), np.uint8)
         for row, (path, digest) in enumerate(zip(paths, digests, strict=True)):
             try:
-                pixels[row] = load_image(path, self.side, self.fit)
-                unchanged = hashlib.sha256(read_file(path)).hexdigest() == digest
+                pixels[row] = to_square(read_unchanged(path, digest), self.side, self.fit)
             except BadImage:
-                unchanged = False
-            if not unchanged:
                 raise UserError(
                     f"{path} changed after the audit, or this node cannot read it; run this again."
-                )
+                ) from None
         self.write(digests, pixels)
 
     def write(self, digests: Sequence[str], pixels: np.ndarray) -> None:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from distlesion.data.duplicates.embedding import SIZE, Embedder
 from distlesion.data.duplicates.workspace import Workspace
-from distlesion.data.images import BadImage, decode, read_file
+from distlesion.data.images import BadImage, decode, read_file, read_unchanged
 from distlesion.errors import UserError
 
 THUMBNAIL = 32
@@ -40,8 +40,7 @@ def scan(paths: Sequence[Path], embedder: Embedder | None, work: Workspace) -> l
 def reopen(path: Path, digest: str) -> Image.Image:
     """The picture in a file that was hashed earlier."""
     try:
-        if hashlib.sha256(data := read_file(path)).hexdigest() != digest:
-            raise BadImage("other content")
+        data = read_unchanged(path, digest)
     except BadImage:
         raise UserError(
             f"{path} changed during the audit; run it again once the files are at rest."
