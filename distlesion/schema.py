@@ -3,18 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from distlesion.data.settings import ReaderSettings
+from distlesion.choices import between, one_of, some_of
+from distlesion.data.settings import ReaderSettings, TableSettings
+from distlesion.oct.settings import OctConfig
+from distlesion.study.settings import StudyConfig
+from distlesion.sweep.settings import TuneConfig
+from distlesion.tracking.settings import WandbConfig
 
 HEADS = ("plain", "channel", "se", "soft", "linear")
-
-
-def one_of(*choices: str) -> Any:
-    """A setting with fixed choices, the first being its default."""
-    return field(default=choices[0], metadata={"choices": choices})
-
-
-def between(default: float | None, low: float, high: float | None = None) -> Any:
-    return field(default=default, metadata={"range": (low, high)})
 
 
 @dataclass
@@ -22,6 +18,8 @@ class DataConfig(ReaderSettings):
     size: int = between(224, 32, 2048)
     fit: str = one_of("squash", "crop")
     crop: float = between(1.0, 0.5, 1)
+    crop_borders: bool = False
+    shades_of_grey: bool = False
 
     @property
     def side(self) -> int:
@@ -42,7 +40,7 @@ class SplitConfig:
 @dataclass
 class GridConfig:
     backbones: list[str] = field(default_factory=lambda: ["regnety_002"])
-    heads: list[str] = field(default_factory=lambda: list(HEADS[:4]), metadata={"choices": HEADS})
+    heads: list[str] = some_of(HEADS, HEADS[:4])
     share_trunk: bool = False
     head_width: int = between(128, 8, 1024)
     shortcut: bool = False
@@ -53,12 +51,18 @@ class GridConfig:
 @dataclass
 class AugmentConfig:
     flips: bool = True
+    quarter_turns: bool = True
     rotate: float = between(0.0, 0, 180)
     shift: float = between(0.0, 0, 0.5)
     zoom: float = between(0.0, 0, 0.5)
     brightness: float = between(0.0, 0, 1)
     contrast: float = between(0.0, 0, 1)
     tint: float = between(0.0, 0, 0.5)
+    shear: float = between(0.0, 0, 45)
+    min_area: float = between(1.0, 0.05, 1)
+    cutout: int = between(0, 0)
+    chance: float = between(1.0, 0, 1)
+    colour_chance: float = between(1.0, 0, 1)
 
 
 @dataclass
@@ -69,13 +73,17 @@ class TrainConfig:
     max_epoch_size: int | None = between(None, 2)
     batch_size: int = between(32, 2)
     balance: float = between(0.5, 0, 1)
+    downsample: bool = False
+    class_weights: float = between(0.0, 0, 1)
     logit_adjust: float = between(1.0, 0, 3)
     label_smoothing: float = between(0.0, 0, 0.5)
     lr: float = between(0.001, 1e-8)
     trunk_lr: float = between(1.0, 0, 10)
     weight_decay: float = between(0.0, 0, 10)
-    schedule: str = one_of("cosine", "plateau")
+    l2: float = between(0.0, 0, 1)
+    schedule: str = one_of("cosine", "plateau", "step", "constant")
     patience: int = between(25, 1)
+    step_epochs: int = between(10, 1)
     freeze: int = between(0, 0)
     keep: str = one_of("last", "best")
     precision: str = one_of("auto", "fp32", "bf16")
@@ -83,9 +91,37 @@ class TrainConfig:
 
 
 @dataclass
+class SegmentConfig:
+    """The R2U-Net that finds the lesion, and how each image is then cut to it."""
+
+    enabled: bool = False
+    size: int = between(256, 32, 1024)
+    width: int = between(64, 4, 256)
+    depth: int = between(4, 1, 6)
+    epochs: int = between(30, 1)
+    epoch_size: int | None = between(None, 2)
+    batch_size: int = between(16, 2)
+    lr: float = between(0.001, 1e-8)
+    margin: float = between(0.15, 0, 2)
+    blank: bool = False
+
+
+@dataclass
+class MetadataConfig:
+    """The network that joins patient fields to a frozen CNN's features."""
+
+    fields: list[str] = field(default_factory=list)
+    epochs: int = between(60, 1)
+    batch_size: int = between(64, 2)
+    lr: float = between(0.001, 1e-8)
+    schedule: str = one_of("step", "cosine")
+    shortcut: bool = False
+
+
+@dataclass
 class EnsembleConfig:
     statistic: str = one_of("table", "accuracy")
-    views: int = between(1, 1, 8)
+    views: int = between(1, 1, 100)
 
 
 @dataclass
@@ -101,13 +137,20 @@ class ComputeConfig:
 
 @dataclass
 class Config:
+    method: str = one_of("ensemble", "oct")
     seed: int = between(0, 0, 2**32 - 1)
     data: DataConfig = field(default_factory=DataConfig)
     split: SplitConfig = field(default_factory=SplitConfig)
     grid: GridConfig = field(default_factory=GridConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+    segment: SegmentConfig = field(default_factory=SegmentConfig)
+    metadata: MetadataConfig = field(default_factory=MetadataConfig)
     ensemble: EnsembleConfig = field(default_factory=EnsembleConfig)
+    study: StudyConfig = field(default_factory=StudyConfig)
+    oct: OctConfig = field(default_factory=OctConfig)
+    tune: TuneConfig = field(default_factory=TuneConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
     compute: ComputeConfig = field(default_factory=ComputeConfig)
     # Backbone name -> dotted setting -> the value it takes for that backbone.
     per_backbone: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -119,6 +162,8 @@ class PredictConfig:
 
     device: str = one_of("auto", "cpu", "gpu")
     batch_size: int | None = between(None, 1)
+    format: str = one_of("table", "isic")
+    data: TableSettings = field(default_factory=TableSettings)
 
 
 @dataclass

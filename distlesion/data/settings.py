@@ -22,3 +22,12 @@ class ReaderSettings:
     patient_level: int | None = None  # which level of nested folders names the patient
     sheet: str | None = None  # the only sheet to read from a workbook
     encoding: str = "utf-8-sig"  # of text tables; the default is UTF-8 with or without a byte-order mark
+
+
+@dataclass
+class TableSettings:
+    """How `predict` reads a table of patient fields. They mean what they do in a recipe."""
+
+    id_column: str | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8-sig"

@@ -1,0 +1,1 @@
+"""Optical coherence tomography: scans, their structures, the features measured from them, and phantoms."""

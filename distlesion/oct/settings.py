@@ -1,0 +1,8 @@
+"""The `oct.*` settings."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class OctConfig:
+    axial_pitch: float | None = None

@@ -1,0 +1,1 @@
+"""The light CNN study: shallow models beside the CNNs, under four conditions."""

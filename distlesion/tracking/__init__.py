@@ -1,0 +1,1 @@
+"""Weights & Biases, for runs that ask for it."""
