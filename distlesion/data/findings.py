@@ -59,11 +59,15 @@ def find_small_classes(samples: Sequence[Sample], groups: Sequence[str]) -> dict
     return {label: count for label, count in sorted(counts.items()) if count < MIN_GROUPS}
 
 
+def is_id_field(name: str) -> bool:
+    return bool(_ID_FIELD.fullmatch(column_key(name)))
+
+
 def find_unused_ids(samples: Sequence[Sample], groups: Sequence[str]) -> list[str]:
     """Fields that are named like a patient's or lesion's id, and whose values span several groups."""
     unused = []
     for field in sorted({name for sample in samples for name in sample.fields}):
-        if _ID_FIELD.fullmatch(column_key(field)):
+        if is_id_field(field):
             pairs = sharing(sample.fields.get(field) for sample in samples)
             unused += [field] if any(groups[a] != groups[b] for a, b in pairs) else []
     return unused

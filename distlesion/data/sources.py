@@ -48,27 +48,40 @@ def open_source(path: Path, settings: ReaderSettings) -> Source:
             source.ignored.append(str(file))
             continue
         try:
-            tables = read_tables(file, layouts.expected_columns(settings), settings.encoding)
+            tables = _open_tables(file, file == path, settings)
         except UserError as error:
             if file == path:
                 raise
             source.unreadable[file] = error
             continue
-        if file == path and not tables:
-            raise UserError(f"{path} is empty; give a table with a header and a row for each image.")
         for table in tables:
-            other_sheet = settings.sheet and table.sheet and fold(table.sheet) != fold(settings.sheet)
-            if other_sheet or (file != path and table.find(*_OTHER_COLUMNS) and not _labels(table, settings)):
+            about_others = file != path and table.find(*_OTHER_COLUMNS) and not _labels(table, settings)
+            if about_others or _is_other_sheet(table, settings):
                 source.ignored.append(table.location)
             else:
                 source.tables.append(table)
-        sheets = [table.sheet for table in tables if table.sheet]
-        if settings.sheet and sheets and fold(settings.sheet) not in map(fold, sheets):
-            wrong = f"{file} has no sheet {settings.sheet}; {nearest(settings.sheet, sheets)}"
-            source.unreadable[file] = UserError(wrong)
-            if file == path:
-                raise source.unreadable[file]
     return source
+
+
+def named_tables(path: Path, settings: ReaderSettings) -> list[Table]:
+    """The tables in one file, without those beside it."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file; give a CSV, TSV, Excel or Parquet table.")
+    return [table for table in _open_tables(path, True, settings) if not _is_other_sheet(table, settings)]
+
+
+def _open_tables(file: Path, named: bool, settings: ReaderSettings) -> list[Table]:
+    tables = read_tables(file, layouts.expected_columns(settings), settings.encoding)
+    if named and not tables:
+        raise UserError(f"{file} is empty; give a table with a header and a row for each image.")
+    if tables and all(_is_other_sheet(table, settings) for table in tables):
+        sheets = [table.sheet or "" for table in tables]
+        raise UserError(f"{file} has no sheet {settings.sheet}; {nearest(settings.sheet or '', sheets)}")
+    return tables
+
+
+def _is_other_sheet(table: Table, settings: ReaderSettings) -> bool:
+    return bool(settings.sheet and table.sheet and fold(table.sheet) != fold(settings.sheet))
 
 
 def _labels(table: Table, settings: ReaderSettings) -> bool:

@@ -1,0 +1,110 @@
+"""Turn patient fields into the numbers that the metadata network takes."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distlesion.data.field_values import MAX_AGE
+from distlesion.data.names import column_key
+
+Rows = Sequence[Mapping[str, str]]
+
+KEPT_VARIANCE = 0.99
+_MAX_CATEGORIES = 64  # rarer ones count as missing
+
+
+@dataclass(frozen=True)
+class FieldEncoder:
+    """Holds only JSON values, so that `FieldEncoder(**asdict(encoder))` is the same encoder."""
+
+    numbers: dict[str, dict[str, float]]  # field to its median, scale, low and high
+    categories: dict[str, dict[str, float]]  # field to each category's share of the rows that have one
+    mean: list[float]
+    components: list[list[float]]  # of the PCA
+
+    @classmethod
+    def fit(cls, rows: Rows) -> "FieldEncoder":
+        """Learn from training rows. With no value in any of them, every row encodes as one zero."""
+        numbers, categories = {}, {}
+        for name in sorted({name for row in rows for name in row}):
+            values = [row[name] for row in rows if row.get(name)]
+            parsed = [number for value in values if (number := _number(name, value)) is not None]
+            if column_key(name) == "age" or _is_measure(name, values, parsed):
+                if parsed:
+                    numbers[name] = _spread(parsed)
+            elif values:
+                counts = Counter(sorted(values)).most_common(_MAX_CATEGORIES)
+                total = sum(count for _, count in counts)
+                categories[name] = {value: count / total for value, count in sorted(counts)}
+        unfitted = cls(numbers, categories, [0.0], [[0.0]])
+        if not unfitted.names:
+            return unfitted
+        table = unfitted._table(rows)
+        _, sizes, components = np.linalg.svd(table - table.mean(0), full_matrices=False)
+        explained = np.cumsum(sizes**2)
+        width = int(np.searchsorted(explained, KEPT_VARIANCE * explained[-1])) + 1
+        components *= np.sign(components[np.arange(len(sizes)), np.abs(components).argmax(1)])[:, None]
+        return replace(unfitted, mean=table.mean(0).tolist(), components=components[:width].tolist())
+
+    @property
+    def width(self) -> int:
+        return len(self.components)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted([*self.numbers, *self.categories])
+
+    def encode(self, rows: Rows) -> np.ndarray:
+        """float32, (rows, width)."""
+        return ((self._table(rows) - self.mean) @ np.array(self.components).T).astype(np.float32)
+
+    def known(self, rows: Rows) -> np.ndarray:
+        """Whether each row has a possible number or a category that training had."""
+        return np.array(
+            [
+                any(_number(name, row.get(name, "")) is not None for name in self.numbers)
+                or any(row.get(name) in shares for name, shares in self.categories.items())
+                for row in rows
+            ],
+            bool,
+        )
+
+    def _table(self, rows: Rows) -> np.ndarray:
+        """Before the PCA. A missing category takes the training shares, which favour none."""
+        columns = []
+        for name, spread in sorted(self.numbers.items()):
+            numbers = np.array([_number(name, row.get(name, "")) for row in rows], float)
+            numbers = np.nan_to_num(numbers, nan=spread["median"]).clip(spread["low"], spread["high"])
+            columns.append((numbers - spread["median"]) / spread["scale"])
+        for name, shares in sorted(self.categories.items()):
+            values = [row.get(name) for row in rows]
+            for category in sorted(shares)[len(shares) == 2 :]:  # one column labels a binary field
+                marks = [value == category if value in shares else shares[category] for value in values]
+                columns.append(np.array(marks, float))
+        return np.stack(columns or [np.zeros(len(rows))], 1)
+
+
+def _number(name: str, value: str) -> float | None:
+    try:
+        number = float(value)
+    except ValueError:
+        return None
+    possible = 0 <= number <= MAX_AGE if column_key(name) == "age" else abs(number) < 1e30
+    return number if possible else None
+
+
+def _is_measure(name: str, values: list[str], parsed: list[float]) -> bool:
+    """Numbers that stand for a sex or a site have no order."""
+    return (
+        column_key(name) not in ("sex", "site") and len(set(parsed)) > 2 and len(parsed) >= 0.8 * len(values)
+    )
+
+
+def _spread(numbers: list[float]) -> dict[str, float]:
+    """Extremes are clipped, so that one 9999 does not flatten all other values."""
+    low, median, high = np.percentile(numbers, [1, 50, 99]).tolist()
+    scale = float(np.clip(numbers, low, high).std())
+    return {"median": median, "scale": 1.0 if math.isclose(low, high) else scale, "low": low, "high": high}

@@ -1,0 +1,136 @@
+"""The patient fields that a model may see: from the training data, or from a table given to `predict`."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from distlesion.data import layouts
+from distlesion.data.discover import absolute
+from distlesion.data.field_encoder import FieldEncoder
+from distlesion.data.field_values import USUAL_COLUMNS, columns_of, pick
+from distlesion.data.findings import Giveaway, find_giveaways, is_id_field
+from distlesion.data.lookup import ImageIndex
+from distlesion.data.manifest import Sample
+from distlesion.data.names import column_key, some
+from distlesion.data.rows import Row, id_column, table_rows
+from distlesion.data.settings import ReaderSettings, TableSettings
+from distlesion.data.sources import named_tables
+from distlesion.errors import UserError, nearest
+
+__all__ = ["FieldEncoder", "absent_fields", "patient_fields", "read_fields"]
+
+# Known only once the lesion is diagnosed. A small table may hold too few rows for the audit to show it.
+_AFTER_DIAGNOSIS = re.compile(
+    r"dx(type)?|diagnosis(\d|confirmtype)?|benignmalignant|melanocytic|concomitantbiopsy|biopsed"
+)
+
+
+def patient_fields(
+    samples: Sequence[Sample], names: Sequence[str], giveaways: Iterable[Giveaway]
+) -> dict[str, dict[str, str]]:
+    """Every image's id, to those of the named fields that it has."""
+    available = {column for sample in samples for column in sample.fields}
+    columns = {name: columns_of(name, available) for name in names}
+    fields = {sample.image: pick(sample.fields, columns) for sample in samples}
+    telling = {giveaway.field: giveaway.example for giveaway in giveaways}
+    for name in columns:
+        key, values = column_key(name), [row[name] for row in fields.values() if name in row]
+        examples = [telling[column] for column in columns[name] if column in telling]
+        if examples and key in USUAL_COLUMNS:
+            examples = _still_telling(name, samples, fields)
+        if examples or _AFTER_DIAGNOSIS.fullmatch(key) or key in _keys("label"):
+            why = examples[0] if examples else "it comes with the diagnosis"
+            raise UserError(
+                f"metadata.fields names {name}, which gives the label away ({why}); leave it out."
+            )
+        if key in USUAL_COLUMNS:
+            continue
+        if is_id_field(name) or key in _keys("id", "lesion", "patient") or _names_each_row(values):
+            raise UserError(
+                f"metadata.fields names {name}, which is an id and says nothing of a new patient; leave it out."
+            )
+        if not values:
+            others = sorted({*available, *USUAL_COLUMNS} - {*columns[name]})
+            raise UserError(f"metadata.fields names {name}, which no image has; {nearest(name, others)}")
+    return fields
+
+
+def absent_fields(rows: Iterable[Mapping[str, str]], names: Sequence[str]) -> list[str]:
+    """The names that no row has a value for."""
+    present = {name for row in rows for name in row}
+    return [name for name in names if name not in present]
+
+
+def _keys(*roles: str) -> set[str]:
+    return {column_key(name) for role in roles for name in layouts.COLUMNS[role].split()}
+
+
+def _names_each_row(values: list[str]) -> bool:
+    words = [value for value in values if not re.fullmatch(r"[-+.\de]+", value)]
+    return len(set(words)) > max(50, len(values) / 4)
+
+
+def _still_telling(name: str, samples: Sequence[Sample], fields: dict[str, dict[str, str]]) -> list[str]:
+    """In merged data a column can tell its source, and so the label, where the joined field does not."""
+    joined = [replace(sample, fields=fields[sample.image]) for sample in samples]
+    groups = [sample.patient or sample.lesion or sample.image for sample in samples]
+    return [giveaway.example for giveaway in find_giveaways(joined, groups) if giveaway.field == name]
+
+
+def read_fields(
+    table: Path, files: Sequence[Path], names: Sequence[str] | None, settings: TableSettings
+) -> tuple[list[dict[str, str]], list[str]]:
+    """Each file's named fields, or all its cells if `names` is None, and sentences for the user."""
+    table, files = absolute(table), [absolute(file) for file in files]
+    rows, headers = _rows_about(files, table, ReaderSettings(**asdict(settings), keep_split=False))
+    available = {column for row in rows for column in row.fields}
+    columns = {name: columns_of(name, available) for name in names or ()}
+    found: dict[Path | None, dict[str, str]] = {}
+    first: dict[tuple[Path | None, str], Row] = {}
+    for row in rows:
+        known = found.setdefault(row.path, {})
+        for name, value in (row.fields if names is None else pick(row.fields, columns)).items():
+            earlier = first.setdefault((row.path, name), row)
+            if known.setdefault(name, value) != value:
+                raise UserError(
+                    f"The {name} of {row.image} is {known[name]} in {earlier.where} but {value} in "
+                    f"{row.where}; keep one row for each image."
+                )
+    fields = [dict(found.get(file, {})) for file in files]
+    absent = absent_fields(fields, names or ())
+    if names and len(absent) == len(names):
+        raise UserError(
+            f"{table.name} gives these images none of the model's fields ({', '.join(names)}); "
+            f"its columns are {some(headers, 12)}. Add or rename a column, or leave --metadata out."
+        )
+    notes = [f"{table.name} gives no image its {' or '.join(absent)}."] if absent else []
+    if unlisted := [file.name for file in files if file not in found]:
+        notes.append(
+            f"{table.name} has no row of their own for {len(unlisted):,} of {len(files):,} images: {some(unlisted)}."
+        )
+    return fields, notes
+
+
+def _rows_about(files: list[Path], path: Path, settings: ReaderSettings) -> tuple[list[Row], list[str]]:
+    """The rows that name exactly one of the files, and the table's headers."""
+    tables = named_tables(path, settings)
+    layouts.check_columns(tables, settings)
+    root = Path(os.path.commonpath([file.parent for file in files]))
+    index = ImageIndex({file: file.parent.relative_to(root).parts for file in files})
+    rows = []
+    for table in tables:
+        if ids := id_column(table, index, settings):
+            rows += [
+                row for row in table_rows(table, ids, [], index, settings)[0] if row.path in index.images
+            ]
+    headers = list(dict.fromkeys(header for table in tables for header in table.columns))
+    if not rows:
+        raise UserError(
+            f"No row of {path.name} names one of the images (such as {files[0].name}); give their table, "
+            f"or set data.id_column to one of {some(headers, 12)}."
+        )
+    by_name = {row.path.name.casefold(): row for row in rows if row.path}
+    copies = [copy for copy in index.copies if copy.name.casefold() in by_name]
+    return rows + [replace(by_name[copy.name.casefold()], path=copy) for copy in copies], headers
