@@ -69,10 +69,14 @@ def audit(
     *,
     weights: str | None = None,
     download: bool = True,
+    retakes: bool = True,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Audit:
-    """Decode every image, group those that belong together, and check the labels and the table."""
-    embedder = None if manifest.synthetic else Embedder(weights, download)
+    """Decode every image, group those that belong together, and check the labels and the table.
+
+    `retakes` seeks other photographs of one lesion, with a network that knows only photographs.
+    """
+    embedder = None if manifest.synthetic or not retakes else Embedder(weights, download)
     listed = sorted(manifest.samples, key=lambda sample: sample.image)
     found = (
         Search(listed, skipped=[_TABLES_ONLY]) if manifest.tables_only else search(listed, embedder, progress)

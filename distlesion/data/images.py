@@ -4,10 +4,13 @@ import hashlib
 import io
 import stat
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL.ImageSequence import Iterator as Frames
 
 from distlesion.data.discover import is_unsupported
 
@@ -42,9 +45,12 @@ def load_image(path: Path, side: int, fit: str = "squash") -> np.ndarray:
 
 def to_square(data: bytes, side: int, fit: str) -> np.ndarray:
     """`load_image` for a file that has been read already."""
+    return fit_square(decode(data, side), side, fit)
+
+
+def fit_square(image: Image.Image, side: int, fit: str) -> np.ndarray:
     if fit not in ("squash", "crop"):
         raise ValueError(f"fit is 'squash' or 'crop', not {fit!r}")
-    image = decode(data, side)
     width, height = image.size
     left, top = ((width - min(image.size)) / 2, (height - min(image.size)) / 2) if fit == "crop" else (0, 0)
     box = (left, top, width - left, height - top)
@@ -79,8 +85,34 @@ def read_unchanged(path: Path, digest: str) -> bytes:
 
 def decode(data: bytes, side: int) -> Image.Image:
     """The upright RGB picture. One far larger than `side`, the size it is wanted at, comes back reduced."""
-    try:
+    with _explained():
         return _decode(data, side)
+
+
+def list_pages(path: Path) -> list[int]:
+    """The pages of a TIFF, without its thumbnails. Any other image has one."""
+    with _explained(), Image.open(io.BytesIO(read_file(path)), formats=FORMATS) as image:
+        if image.format != "TIFF":
+            return [0]
+        reduced = [page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1 for page in Frames(image)]
+        return [page for page, thumbnail in enumerate(reduced) if not thumbnail]
+
+
+def read_page(path: Path, page: int) -> Image.Image:
+    """One upright page, with its pixel values as they are in the file."""
+    with _explained(), Image.open(path, formats=FORMATS) as image:
+        image.seek(page)
+        if image.width * image.height > MAX_PIXELS:
+            raise BadImage(_TOO_MANY_PIXELS)
+        image.load()
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return image.copy() if turn is None else image.transpose(turn)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
     except (BadImage, MemoryError):
         raise
     except UnidentifiedImageError:

@@ -1,0 +1,64 @@
+"""Fits boosters with xgboost-ray, each actor on its own share of the rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+import xgboost
+
+from distlesion.errors import TrainingError
+from distlesion.oct.classifier import Fit
+
+
+def fit_boosters(fits: Sequence[Fit], actors: int) -> list[xgboost.Booster]:
+    actors = min(actors, int(ray.cluster_resources()["CPU"]), *(len(fit.measured.rows) for fit in fits))
+    # After a failure xgboost-ray would keep its placement group, and so its CPUs, until the driver ends.
+    environment = {"env_vars": {"RXGB_USE_SPREAD_STRATEGY": "0"}}
+    owner: Any = ray.remote(_Owner).options(num_cpus=0, runtime_env=environment).remote()
+    try:
+        models = ray.get(owner.fit.remote(fits, actors))
+    except ray.exceptions.RayError as error:
+        cause = str(getattr(error, "cause", error)).strip().splitlines()[0]
+        raise TrainingError(f"The classifier could not be fitted ({cause}); the U-Net is kept.") from None
+    finally:
+        ray.kill(owner)
+    return [xgboost.Booster({"nthread": 1}, model_file=model) for model in models]
+
+
+class _Owner:
+    """Owns xgboost-ray's actors, so that killing it stops them all. It also forks in the driver's place."""
+
+    def fit(self, fits: Sequence[Fit], actors: int) -> list[bytearray]:
+        import xgboost_ray
+        from xgboost_ray.session import get_actor_rank, put_queue
+
+        first, *others = fits
+
+        class FitOthers(xgboost.callback.TrainingCallback):
+            """Starting actors takes far longer than a fit, so they stay together for all the others."""
+
+            def before_training(self, model: xgboost.Booster) -> xgboost.Booster:
+                for fit in others:
+                    rows, share = fit.measured, slice(get_actor_rank(), None, actors)
+                    matrix = xgboost.DMatrix(
+                        rows.values[share], rows.labels[share], weight=rows.weights[share]
+                    )
+                    put_queue(xgboost.train(fit.parameters, matrix, fit.rounds).save_raw("json"))
+                return model
+
+        rows, results = first.measured, dict[str, Any]()
+        try:
+            booster = xgboost_ray.train(
+                first.parameters,
+                xgboost_ray.RayDMatrix(rows.values, rows.labels, weight=rows.weights),
+                first.rounds,
+                additional_results=results,
+                ray_params=xgboost_ray.RayParams(actors, cpus_per_actor=1, checkpoint_frequency=first.rounds),
+                callbacks=[FitOthers()],
+            )
+        except RuntimeError as error:  # it says only that an actor died
+            cause: BaseException = error
+            while deeper := getattr(cause, "cause", None) or cause.__cause__:
+                cause = deeper
+            raise RuntimeError(str(cause) or type(cause).__name__) from error
+        return [booster.save_raw("json"), *results["callback_returns"][0]]
