@@ -6,7 +6,7 @@ import numpy as np
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 _SIDE = 96  # of the thumbnail
 _TOLERANCE = 0.03 * 255  # above the surround's own brightness
-_BRIGHTEST_SURROUND = 24
+_BRIGHTEST_SURROUND = 20  # video cameras record black as 16
 
 
 def lit_box(pixels: np.ndarray) -> tuple[float, float, float, float]:
@@ -15,10 +15,15 @@ def lit_box(pixels: np.ndarray) -> tuple[float, float, float, float]:
     A round field keeps its dark corners: lesions reach its rim, so any smaller box would cut some.
     """
     light = _brightness(pixels)
-    surround = float(np.median(np.r_[light[0], light[-1], light[:, 0], light[:, -1]]))
-    lit = light > min(surround, _BRIGHTEST_SURROUND) + _TOLERANCE
+    edge = np.concatenate([light[0], light[-1], light[:, 0], light[:, -1]])
+    if not (dark := edge[edge <= _BRIGHTEST_SURROUND]).size:
+        return WHOLE
+    lit = light > np.median(dark) + _TOLERANCE
     left, top, width, height = cv2.boundingRect(lit.view(np.uint8))
-    if min(width, height) < _SIDE / 4:
+    # A glint, or a patch of skin beside a black lesion, is no field of view.
+    if min(width, height) < _SIDE / 6 or not (
+        left < _SIDE / 2 < left + width and top < _SIDE / 2 < top + height
+    ):
         return WHOLE
     return left / _SIDE, top / _SIDE, (left + width) / _SIDE, (top + height) / _SIDE
 

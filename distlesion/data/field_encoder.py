@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distlesion.data.field_values import MAX_AGE
+from distlesion.data.field_values import is_age
 from distlesion.data.names import column_key
 
 Rows = Sequence[Mapping[str, str]]
@@ -34,7 +34,7 @@ class FieldEncoder:
             parsed = [number for value in values if (number := _number(name, value)) is not None]
             if column_key(name) == "age" or _is_measure(name, values, parsed):
                 if parsed:
-                    numbers[name] = _spread(parsed)
+                    numbers[name] = _spread(parsed, 0 if column_key(name) == "age" else 1)
             elif values:
                 counts = Counter(sorted(values)).most_common(_MAX_CATEGORIES)
                 total = sum(count for _, count in counts)
@@ -92,7 +92,7 @@ def _number(name: str, value: str) -> float | None:
         number = float(value)
     except ValueError:
         return None
-    possible = 0 <= number <= MAX_AGE if column_key(name) == "age" else abs(number) < 1e30
+    possible = is_age(number) if column_key(name) == "age" else abs(number) < 1e30
     return number if possible else None
 
 
@@ -103,8 +103,9 @@ def _is_measure(name: str, values: list[str], parsed: list[float]) -> bool:
     )
 
 
-def _spread(numbers: list[float]) -> dict[str, float]:
-    """Extremes are clipped, so that one 9999 does not flatten all other values."""
-    low, median, high = np.percentile(numbers, [1, 50, 99]).tolist()
+def _spread(numbers: list[float], tail: float) -> dict[str, float]:
+    """`tail` percent at each end are clipped, so that one 9999 does not flatten all other values."""
+    low, high = np.percentile(numbers, [tail, 100 - tail]).tolist()
+    median = float(np.median(numbers))
     scale = float(np.clip(numbers, low, high).std())
     return {"median": median, "scale": 1.0 if math.isclose(low, high) else scale, "low": low, "high": high}

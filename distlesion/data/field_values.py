@@ -10,13 +10,11 @@ from distlesion.data.names import column_key, fold
 USUAL_COLUMNS = {
     "age": "age age_approx age_years patient_age",
     "sex": "sex gender patient_sex",
-    "site": "site anatom_site_general anatom_site_general_challenge localization localisation anatom_site_special "
-    "anatom_site_2 anatom_site_1 anatom_site anatomical_site anatomic_site body_site location region",
+    "site": "site anatom_site_general anatom_site_general_challenge localization localisation "
+    "anatom_site_special anatom_site_2 anatom_site_1 anatom_site anatomical_site anatomic_site body_site "
+    "location region",
 }
-MAX_AGE = 120
-_MISSING = (
-    "unknown, unk, none given, missing, not available, not known, not recorded, not specified, unspecified"
-)
+_MISSING = "unknown, unk, missing, not available, not known, not recorded, not specified, unspecified"
 _SAME = {
     "sex": {"female": "f, w, woman", "male": "m, man"},
     # The ISIC challenges' general sites, with the finer ones of HAM10000 and the ISIC Archive.
@@ -26,7 +24,7 @@ _SAME = {
         "posterior torso": "posterior trunk, back",
         "lateral torso": "lateral trunk",
         "torso": "trunk",
-        "upper extremity": "upper extremities, upper limb, upper limbs, arm, upper arm, forearm, hand, shoulder",
+        "upper extremity": "upper extremities, upper limb, upper limbs, arm, upper arm, forearm, hand",
         "lower extremity": "lower extremities, lower limb, lower limbs, leg, lower leg, thigh, knee, foot",
         "palms/soles": "palms and soles, acral, acral palms or soles, palm, sole",
         "oral/genital": "oral or genital, genital, genital areas, anogenital region",
@@ -40,6 +38,11 @@ _SPELLINGS = {
     for name, same in _SAME.items()
 }
 _AGE = re.compile(r"(\d+(?:\.\d+)?)(?: ?(?:-|\u2013|to) ?(\d+))? ?\+? ?(?:y|yr|yrs|years?(?: old)?)?")
+
+
+def is_age(years: float) -> bool:
+    """0 stands for a missing age: ISIC 2019 leaves empty the cells where HAM10000 has it."""
+    return 0 < years <= 120
 
 
 def columns_of(name: str, columns: Iterable[str]) -> list[str]:
@@ -71,4 +74,4 @@ def _value(name: str, cell: str) -> str:
     if not (age := _AGE.fullmatch(fold(cell))):
         return ""
     years = (float(age[1]) + float(age[2] or age[1])) / 2
-    return f"{years:g}" if years <= MAX_AGE else ""
+    return f"{years:g}" if is_age(years) else ""

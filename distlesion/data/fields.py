@@ -48,9 +48,7 @@ def patient_fields(
         if key in USUAL_COLUMNS:
             continue
         if is_id_field(name) or key in _keys("id", "lesion", "patient") or _names_each_row(values):
-            raise UserError(
-                f"metadata.fields names {name}, which is an id and says nothing of a new patient; leave it out."
-            )
+            raise UserError(f"metadata.fields names {name}, which is an id or free text; leave it out.")
         if not values:
             others = sorted({*available, *USUAL_COLUMNS} - {*columns[name]})
             raise UserError(f"metadata.fields names {name}, which no image has; {nearest(name, others)}")
@@ -108,7 +106,7 @@ def read_fields(
     notes = [f"{table.name} gives no image its {' or '.join(absent)}."] if absent else []
     if unlisted := [file.name for file in files if file not in found]:
         notes.append(
-            f"{table.name} has no row of their own for {len(unlisted):,} of {len(files):,} images: {some(unlisted)}."
+            f"No row of {table.name} is about {len(unlisted):,} of {len(files):,} images: {some(unlisted)}."
         )
     return fields, notes
 

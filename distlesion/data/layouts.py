@@ -56,6 +56,13 @@ def candidates(table: Table, role: str, settings: ReaderSettings) -> list[str]:
     return table.find(getattr(settings, f"{role}_column")) or table.find(*COLUMNS[role].split())
 
 
+def has_public_ids(table: Table, settings: ReaderSettings) -> bool:
+    """Whether its ids are ISIC's, which name the same image in any other source."""
+    return any(
+        all(map(PUBLIC_ID.fullmatch, table.columns[name])) for name in candidates(table, "id", settings)
+    )
+
+
 def group_column(table: Table, role: str, labels: list[str], settings: ReaderSettings) -> str | None:
     """The column of lesion or patient ids. One called `lesion` may be the label instead."""
     usable = (name for name in candidates(table, role, settings) if name not in labels)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from distlesion.data.diagnoses import differ_in_labels, give_challenge_classes
 from distlesion.data.manifest import Manifest, Problem, Sample
 from distlesion.data.names import PUBLIC_ID, fold, id_key, some, split_in, tally, without_split
 from distlesion.data.rows import Row
@@ -64,21 +65,33 @@ def _map_labels(rows: list[Row], settings: ReaderSettings, notes: list[str]) -> 
     asked = {_label_key(name): name for name in (*mapping.values(), *settings.classes) if name}
     classes = {label: mapping.get(_label_key(label), best) for label, best in spelled.items()}
     classes = {label: name and asked.get(_label_key(name), name) for label, name in classes.items()}
-    available = sorted(set(filter(None, classes.values())))
+    if classes and not any(classes.values()):
+        raise UserError("data.label_map leaves out every label; map at least one to a class.")
+    if mapped := [f"{old} to {new}" for old, new in classes.items() if new and _label_key(old) in mapping]:
+        notes.append(f"data.label_map turns {some(mapped, 20)}.")
+    labelled = [(row, row.label) for row in rows if row.label]
+    for row, label in labelled:
+        row.label = classes[label]
+    _use_challenge_classes([row for row, _ in labelled if row.label], settings, notes)
+    available = sorted({row.label for row in rows if row.label})
     for name in settings.classes:
         if name not in available:
             raise UserError(f"data.classes names {name}, which no image has; {nearest(name, available)}")
-    kept = set(settings.classes or available)
-    if mapped := [f"{old} to {new}" for old, new in classes.items() if new and _label_key(old) in mapping]:
-        notes.append(f"data.label_map turns {some(mapped, 20)}.")
-    if left := [f"{label} ({counts[label]:,})" for label, name in classes.items() if name not in kept]:
-        if not kept:
-            raise UserError("data.label_map leaves out every label; map at least one to a class.")
+    kept = {None, *(settings.classes or available)}
+    out = {id(row): label for row, label in labelled if not classes[label] or row.label not in kept}
+    if left := [f"{label} ({count:,})" for label, count in Counter(out.values()).items()]:
         notes.append(f"Rows left out by data.label_map or data.classes: {some(left, 20)}.")
-    rows = [row for row in rows if not row.label or classes[row.label] in kept]
-    for row in rows:
-        row.label = row.label and classes[row.label]
-    return rows
+    return [row for row in rows if id(row) not in out]
+
+
+def _use_challenge_classes(rows: list[Row], settings: ReaderSettings, notes: list[str]) -> None:
+    sources = _number_sources(dict.fromkeys(row.origin for row in rows))
+    mode = settings.isic_classes
+    if mode == "always" or (mode == "merged" and differ_in_labels(rows, sources)):
+        give_challenge_classes(rows, sources, notes)
+        asked = {_label_key(name): name for name in settings.classes}
+        for row in rows:
+            row.label = row.label and asked.get(fold(row.label), row.label)
 
 
 def _by_image(rows: list[Row], manifest: Manifest) -> list[list[Row]]:

@@ -116,7 +116,7 @@ class _Reading:
             source.labels = {}
             return self.without_labels(source, set())
         table = next(iter(source.labels))
-        where = some([str(folder.root) for folder in searched])
+        where = some([str(folder.root) for folder in dict.fromkeys(searched)])
         if not any(folder.images for folder in searched):
             classes = tally(filter(None, layouts.read_labels(table, source.labels[table])[0]))
             raise UserError(
@@ -224,6 +224,8 @@ class _Reading:
             return
         yield (self._home(source),)
         yield from (tuple(folders) for folders in (self.given + bare, unlabelled) if folders)
+        if all(layouts.has_public_ids(table, self.settings) for table in source.labels):
+            yield tuple(dict.fromkeys(self._home(other) for other in self.sources))
 
     def _index(self, folders: tuple[Folder, ...], within: Path | None) -> ImageIndex:
         if (folders, within) not in self.indexes:

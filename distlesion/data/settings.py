@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from distlesion.choices import one_of
+
 
 @dataclass
 class ReaderSettings:
@@ -17,6 +19,7 @@ class ReaderSettings:
     keep_split: bool = True  # false ignores a split that the data supplies
     shared_ids: bool = False  # true if equal patient or lesion ids in two sources mean the same one
     label_map: dict[str, str | None] = field(default_factory=dict)  # label to class; null leaves it out
+    isic_classes: str = one_of("never", "merged", "always")  # when labels become ISIC 2019's classes
     classes: list[str] = field(default_factory=list)  # keep only these, after the label map
     class_level: int | None = None  # which level of nested folders names the class; 1 is the outermost
     patient_level: int | None = None  # which level of nested folders names the patient
