@@ -1,0 +1,13 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../base/raycluster]
+components:
+  - ../../base/rayjob
+patches:
+  - target: {kind: RayJob}
+    patch: |
+      - op: add
+        path: /spec/entrypoint
+        value: >-
+          distlesion train quick compute.device=cpu
+          --data s3://my-bucket/ham10000 --out s3://my-bucket/runs/quick
