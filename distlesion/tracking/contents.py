@@ -34,8 +34,8 @@ def summary(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """The figures, tables and bar plots of metrics.json. Its notes and failures are free text."""
     test, classes = metrics.get("test", {}), metrics.get("classes", [])
     tables = {
-        f"{kind}s": [{kind: name} | _figures(entry) for name, entry in metrics.get(f"{kind}s", {}).items()]
-        for kind in ("member", "combiner", "layer")
+        key: [{label: name} | _figures(entry) for name, entry in metrics.get(key, {}).items()]
+        for key, label in (("members", "member"), ("combiners", "combiner"), ("layers", "node"))
     }
     tables["classes"] = [{"class": name} | numbers(row) for name, row in test.get("per_class", {}).items()]
     bars = [

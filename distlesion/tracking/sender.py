@@ -35,7 +35,9 @@ PRIVATE: dict[str, Any] = {
 
 
 class Sender:
-    def __init__(self, project: str, entity: str | None, group: str, timeout: float, folder: str) -> None:
+    def __init__(
+        self, project: str, entity: str | None, group: str, timeout: float, folder: str, remedy: str
+    ) -> None:
         self._place: dict[str, Any] = {"project": project, "entity": entity, "group": group, "dir": folder}
         self._settings = PRIVATE | {
             "silent": True,
@@ -44,7 +46,7 @@ class Sender:
             "finish_timeout": timeout,
             "finish_timeout_raises": True,
         }
-        self._remedy = f"'wandb sync {folder}/wandb' sends them later"
+        self._remedy = remedy
         self._open: dict[str, wandb.Run] = {}
         self._closing: dict[str, threading.Thread] = {}
         self._epochs: dict[str, int] = {}
@@ -103,7 +105,7 @@ class Sender:
         try:
             yield
         except Exception as error:
-            self._say("lost", f"W&B did not get some records ({_reason(error)}); {self._remedy}.")
+            self._say("lost", f"W&B did not get some records ({_reason(error)}); {self._remedy}")
 
     def _find(self, run: dict[str, Any], settings: dict[str, Any]) -> wandb.Run:
         if run["id"] not in self._open:
@@ -121,14 +123,16 @@ class Sender:
                 started = wandb.init(**arguments)
             except wandb.Error as error:
                 self._offline_until = time.monotonic() + RETRY_SECONDS
-                self._say("offline", f"W&B is out of reach ({_reason(error)}), and training goes on.")
+                self._say("offline", f"W&B could not open a run ({_reason(error)}); training goes on.")
+                # The client would go on holding the id of the run that it failed to open.
+                wandb.setup().ensure_service().inform_finish(run["id"])
             else:
                 if started.offline:
-                    self._say("kept", f"W&B records are kept on this machine; {self._remedy}.")
+                    self._say("kept", f"W&B records are kept on this machine; {self._remedy}")
                 else:
                     self._say("where", f"W&B: {started.project_url}, group {self._place['group']}")
                 return started
-        self._say("kept", f"W&B records are kept on this machine; {self._remedy}.")
+        self._say("kept", f"W&B records are kept on this machine; {self._remedy}")
         return wandb.init(**arguments, mode="offline")
 
     def _finish(self, key: str, failed: bool) -> None:

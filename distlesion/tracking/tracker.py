@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import threading
@@ -14,6 +16,7 @@ from typing import Any, Self
 
 import psutil
 
+from distlesion.errors import UserError
 from distlesion.files import cache_folder
 from distlesion.runs.folder import RunFolder
 from distlesion.schema import Config
@@ -22,7 +25,7 @@ from distlesion.tracking.contents import numbers, shareable_settings, summary
 SUMMARY = "summary"
 STOP_SECONDS = 5  # after Ctrl-C or SIGTERM
 # These would tie the sender to a W&B session that the calling program has open.
-_NOT_INHERITED = ("WANDB_SERVICE", "WANDB_SWEEP_ID")
+_NOT_INHERITED = ("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_LAUNCH")
 
 
 class Tracker:
@@ -31,24 +34,34 @@ class Tracker:
     def __init__(
         self, config: Config, run: RunFolder, say: Callable[[str], None], synthetic: bool = False
     ) -> None:
+        if (project := config.wandb.project) and not re.fullmatch(r"[^/\\#?%:]{1,128}", project):
+            raise UserError(
+                f"wandb.project cannot be '{project}'; give up to 128 characters without / \\ # ? % or :, "
+                "and name a team in wandb.entity."
+            )
         self._config, self._run, self._say, self._synthetic = config, run, say, synthetic
         self._sender: subprocess.Popen[str] | None = None
         self._lines: SimpleQueue[str] = SimpleQueue()
 
     def __enter__(self) -> Self:
-        if not self._config.wandb.project:
-            return self
-        self._id = self._run.id
-        self._folder = Path(os.environ.get("WANDB_DIR") or cache_folder("wandb")).expanduser().absolute()
         wandb = self._config.wandb
+        if not wandb.project:
+            return self
+        if wandb.patient_data:  # a recipe from somebody else may have set it
+            self._say("wandb.patient_data is on: the report and predictions, with image ids, go to W&B.")
+        self._id = self._run.id
+        # A folder for each RUN, so that sending one RUN's records later sends no other's.
+        folder = Path(os.environ.get("WANDB_DIR") or cache_folder("wandb")).expanduser().absolute() / self._id
+        self._remedy = f"send them with: wandb sync --include-online {shlex.quote(str(folder / 'wandb'))}"
         options = {
             "project": wandb.project,
             "entity": wandb.entity,
             "group": wandb.group or self._id,
             "timeout": wandb.timeout,
-            "folder": str(self._folder),
+            "folder": str(folder),
+            "remedy": self._remedy,
         }
-        environment = {"WANDB_DATA_DIR": str(self._folder), "WANDB_CACHE_DIR": str(self._folder)}
+        environment = {"WANDB_DATA_DIR": str(folder), "WANDB_CACHE_DIR": str(folder)}
         environment |= {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
         self._sender = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("sender.py"), json.dumps(options)],
@@ -87,9 +100,7 @@ class Tracker:
         for thread in self._threads:
             thread.join(1)
         if sender.wait():
-            self._say(
-                f"W&B may lack part of this run; 'wandb sync {self._folder}/wandb' sends what was kept."
-            )
+            self._say(f"W&B may lack some records; {self._remedy}")
 
     def epoch(self, name: str, unit_config: Config, record: Mapping[str, Any]) -> None:
         """One entry of a network's history. An epoch that W&B already has is passed over."""
