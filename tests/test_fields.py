@@ -121,6 +121,12 @@ def test_a_table_for_predict_needs_no_label(read):
     assert read("key,Skin Type\nb,II\n", names=None, id_column="key")[0] == [{}, {"skin_type": "II"}]
 
 
+def test_an_age_that_cannot_be_used_is_named(read):
+    fields, notes = read("image,age\na,4.55E+01\nb,old\nc,unknown\n", "a.jpg b.jpg c.jpg", ["age"])
+    assert fields == [{"age": "45.5"}, {}, {}]
+    assert notes == ["These are no possible ages, and count as missing: old in row 3 of t.csv."]
+
+
 def test_namesakes_are_told_apart_and_never_guessed(read):
     files = "p/1.jpg q/1.jpg q/2.jpg"
     assert read("file,age\nq/1.jpg,30\np/1.jpg,60\n", files)[0] == [{"age": "60"}, {"age": "30"}, {}]

@@ -37,7 +37,9 @@ _SPELLINGS = {
     }
     for name, same in _SAME.items()
 }
-_AGE = re.compile(r"(\d+(?:\.\d+)?)(?: ?(?:-|\u2013|to) ?(\d+))? ?\+? ?(?:y|yr|yrs|years?(?: old)?)?")
+_AGE = re.compile(
+    r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?: ?(?:-|\u2013|to) ?(\d+))? ?\+? ?(?:y|yr|yrs|years?(?: old)?)?"
+)
 
 
 def is_age(years: float) -> bool:
@@ -62,6 +64,13 @@ def pick(cells: Mapping[str, str], columns: Mapping[str, list[str]]) -> dict[str
         if values:
             found[name] = next((value for value in values if value in usual), values[0])
     return found
+
+
+def unusable(cells: Mapping[str, str], columns: Mapping[str, list[str]]) -> list[str]:
+    """The cells that `pick` cannot use, though they do not say that the value is missing."""
+    picked = pick(cells, columns)
+    lost = (cells.get(column) for name, held in columns.items() if name not in picked for column in held)
+    return [cell for cell in lost if cell and column_key(cell) not in _MISSING_KEYS]
 
 
 @lru_cache(maxsize=4096)

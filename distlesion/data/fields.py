@@ -9,7 +9,7 @@ from pathlib import Path
 from distlesion.data import layouts
 from distlesion.data.discover import absolute
 from distlesion.data.field_encoder import FieldEncoder
-from distlesion.data.field_values import USUAL_COLUMNS, columns_of, pick
+from distlesion.data.field_values import USUAL_COLUMNS, columns_of, pick, unusable
 from distlesion.data.findings import Giveaway, find_giveaways, is_id_field
 from distlesion.data.lookup import ImageIndex
 from distlesion.data.manifest import Sample
@@ -104,6 +104,8 @@ def read_fields(
             f"its columns are {some(headers, 12)}. Add or rename a column, or leave --metadata out."
         )
     notes = [f"{table.name} gives no image its {' or '.join(absent)}."] if absent else []
+    if odd := [f"{cell} in {row.where}" for row in rows for cell in unusable(row.fields, columns)]:
+        notes.append(f"These are no possible ages, and count as missing: {some(odd, 3)}.")
     if unlisted := [file.name for file in files if file not in found]:
         notes.append(
             f"No row of {table.name} is about {len(unlisted):,} of {len(files):,} images: {some(unlisted)}."
