@@ -18,7 +18,7 @@ def shareable_settings(config: Config) -> dict[str, Any]:
     """Numbers, switches, fixed choices and backbones. Free text can hold a path or a patient's id."""
 
     def pick(section: Any, prefix: str) -> dict[str, Any]:
-        picked = {}
+        picked: dict[str, Any] = {}
         for field in dataclasses.fields(section):
             key, value = prefix + field.name, getattr(section, field.name)
             if dataclasses.is_dataclass(value):

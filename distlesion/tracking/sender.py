@@ -115,7 +115,7 @@ class Sender:
         return self._open[run["id"]]
 
     def _start(self, run: dict[str, Any]) -> wandb.Run:
-        arguments = (
+        arguments: dict[str, Any] = (
             self._place | run | {"resume": "allow", "reinit": "create_new", "settings": self._settings}
         )
         if time.monotonic() >= self._offline_until:
