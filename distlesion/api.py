@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distlesion.config import Settings
     from distlesion.data.audit import Audit
     from distlesion.inference.table import Predictions
-    from distlesion.pipelines.grid import Result
+    from distlesion.pipelines.doctor import Check
+    from distlesion.pipelines.stages import Result
+    from distlesion.pipelines.tuning import Sweep
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -26,24 +28,77 @@ def train(
     from distlesion.config import load_recipe
 
     config = load_recipe(recipe, settings)
+    if config.method == "oct":
+        from distlesion.pipelines.oct import train_oct
+
+        return train_oct(config, Path(recipe).stem, _listed(data), out, dry_run)
 
     from distlesion.pipelines.grid import train_grid
 
     return train_grid(config, Path(recipe).stem, _listed(data), out, dry_run)
 
 
+def tune(recipe: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> Sweep:
+    """Search the recipe's `tune.space` on validation rows, or continue a search. Writes `out`/best.yaml."""
+    from distlesion.config import load_recipe
+
+    config = load_recipe(recipe, settings)
+
+    from distlesion.pipelines.tuning import tune_recipe
+
+    return tune_recipe(config, Path(recipe).stem, _listed(data), out)
+
+
 def predict(
-    model: str | Path, images: Paths, out: str | Path | None = None, settings: Settings = ()
+    model: str | Path,
+    images: Paths,
+    out: str | Path | None = None,
+    settings: Settings = (),
+    *,
+    metadata: str | Path | None = None,
 ) -> Predictions:
-    """Class probabilities for image files and folders, also written to `out` as CSV. Starts no Ray."""
+    """Class probabilities for image files and folders, also written to `out` as CSV. Starts no Ray.
+
+    `metadata` is a table of the images' patient fields or, for OCT, their pixel pitches.
+    """
     from distlesion.config import load_settings
+    from distlesion.runs.folder import RunFolder
     from distlesion.schema import PredictConfig
 
-    config = load_settings(PredictConfig, settings)
+    config, run = load_settings(PredictConfig, settings), RunFolder(model)
+    file, table = (None if path is None else Path(path).expanduser() for path in (out, metadata))
+    if run.read_model().get("method") == "oct":
+        from distlesion.pipelines.oct_predicting import predict_scans
+
+        return predict_scans(run, _listed(images), file, config, table)
 
     from distlesion.pipelines.predicting import predict_images
 
-    return predict_images(model, _listed(images), out, config)
+    return predict_images(run, _listed(images), file, config, table)
+
+
+def evaluate(model: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> dict[str, Any]:
+    """Score a finished run on other labelled data, into the folder `out`. Returns its metrics.json."""
+    from distlesion.config import load_settings
+    from distlesion.runs.folder import RunFolder
+    from distlesion.schema import EvaluateConfig
+
+    config, run, folder = load_settings(EvaluateConfig, settings), RunFolder(model), Path(out).expanduser()
+    if run.read_model().get("method") == "oct":
+        from distlesion.pipelines.oct_predicting import evaluate_scans
+
+        return evaluate_scans(run, _listed(data), folder, config)
+
+    from distlesion.pipelines.evaluating import evaluate_images
+
+    return evaluate_images(run, _listed(data), folder, config)
+
+
+def doctor(out: str | Path | None = None, settings: Settings = ()) -> list[Check]:
+    """Check this machine or cluster and, if `out` is given, that every node can write there."""
+    from distlesion.pipelines.doctor import examine
+
+    return examine(out, settings)
 
 
 def audit(data: Paths, settings: Settings = ()) -> Audit:
@@ -60,16 +115,22 @@ def audit(data: Paths, settings: Settings = ()) -> Audit:
         return audit_manifest(manifest, weights=config.grid.weights, progress=display.progress)
 
 
-def demo(out: str | Path = "runs/demo", settings: Settings = ()) -> Result:
-    """Train on generated pictures, which are written to a folder beside `out`. Downloads nothing."""
+def demo(out: str | Path | None = None, settings: Settings = (), *, oct: bool = False) -> Result:
+    """Train on generated pictures or OCT phantoms, written to a folder beside `out`. Downloads nothing."""
     from distlesion.config import load_recipe
     from distlesion.data.synthetic import write_lesions
     from distlesion.runs.folder import RunFolder
 
-    load_recipe("demo", settings)
-    run = RunFolder(out)
+    recipe = "demo-oct" if oct else "demo"
+    load_recipe(recipe, settings)
+    run = RunFolder(out or f"runs/{recipe}")
     run.check_format()
-    return train("demo", write_lesions(run.path.with_name(f"{run.path.name}-data")), out, settings)
+    folder = run.path.with_name(f"{run.path.name}-data")
+    if oct:
+        from distlesion.oct.phantoms import write_phantoms
+
+        return train(recipe, write_phantoms(folder), run.path, settings)
+    return train(recipe, write_lesions(folder), run.path, settings)
 
 
 def _listed(paths: Paths) -> list[str | Path]:

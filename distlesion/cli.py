@@ -14,7 +14,9 @@ import distlesion
 from distlesion.errors import TrainingError, UserError, printable
 
 if TYPE_CHECKING:
-    from distlesion.pipelines.grid import Result
+    from distlesion.pipelines.stages import Result
+
+_RECIPES = "quick, regnet-chi2, isic2019, isic2019-small, light-cnn, oct, oct-retina"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             word for word in words if re.match(r"[\w.]+=", word) and not os.path.exists(word)
         ]
         arguments.paths = [word for word in words if word not in arguments.settings]
-        if arguments.paths and arguments.verb in ("train", "demo"):
+        arguments.oct = arguments.verb == "demo" and arguments.paths == ["oct"]
+        if arguments.paths and arguments.verb in ("train", "tune", "demo", "doctor") and not arguments.oct:
             raise UserError(
                 f"'{arguments.paths[0]}' is not a setting; write KEY=VALUE, such as train.epochs=5."
             )
@@ -67,20 +70,24 @@ def _parser() -> argparse.ArgumentParser:
         return parser
 
     demo = verb("demo", _demo, "train on built-in synthetic pictures, with no download")
-    demo.add_argument("words", nargs="*", metavar="KEY=VALUE", help="settings, such as train.epochs=5")
     demo.add_argument(
-        "--out", default="runs/demo", metavar="RUN", help="where to write (default: %(default)s)"
+        "words", nargs="*", metavar="KEY=VALUE", help="settings; put 'oct' first for the OCT demo"
     )
+    demo.add_argument("--out", metavar="RUN", help="where to write (default: runs/demo or runs/demo-oct)")
 
     audit = verb("audit", _audit, "say what the data holds and what is wrong with it")
     audit.add_argument("words", nargs="+", metavar="DATA", help="folders or tables, and KEY=VALUE settings")
     audit.add_argument("--json", action="store_true", help="print every finding as JSON")
 
-    train = verb("train", _train, "train an ensemble, or continue one")
-    train.add_argument("recipe", metavar="RECIPE", help="quick, regnet-chi2, or a YAML file")
-    train.add_argument("words", nargs="*", metavar="KEY=VALUE", help="settings, such as train.epochs=5")
-    train.add_argument("--data", action="append", required=True, help="a folder or a table; may repeat")
-    train.add_argument("--out", required=True, metavar="RUN", help="the folder for the model and its report")
+    train = verb("train", _train, "train a model, or continue one")
+    tune = verb("tune", _tune, "search a recipe's settings on validation rows, or continue a search")
+    for each, result in ((train, "the model"), (tune, "best.yaml")):
+        each.add_argument("recipe", metavar="RECIPE", help=f"{_RECIPES}, or a YAML file")
+        each.add_argument("words", nargs="*", metavar="KEY=VALUE", help="settings, such as train.epochs=5")
+        each.add_argument("--data", action="append", required=True, help="a folder or a table; may repeat")
+        each.add_argument(
+            "--out", required=True, metavar="RUN", help=f"the folder for {result} and its report"
+        )
     train.add_argument("--dry-run", action="store_true", help="print the plan and stop")
 
     predict = verb("predict", _predict, "give class probabilities for images")
@@ -89,12 +96,49 @@ def _parser() -> argparse.ArgumentParser:
         "words", nargs="+", metavar="IMAGES", help="files or folders, and KEY=VALUE settings"
     )
     predict.add_argument("--out", required=True, metavar="FILE.csv", help="where to write the predictions")
+    predict.add_argument("--metadata", metavar="TABLE", help="the images' patient fields, or OCT pitches")
+
+    evaluate = verb("evaluate", _evaluate, "score a model on other labelled data")
+    evaluate.add_argument("model", metavar="MODEL", help="a finished RUN")
+    evaluate.add_argument(
+        "words", nargs="+", metavar="DATA", help="folders or tables, and KEY=VALUE settings"
+    )
+    evaluate.add_argument("--out", required=True, metavar="DIR", help="the folder for the report")
+
+    doctor = verb("doctor", _doctor, "check this machine or cluster")
+    doctor.add_argument("words", nargs="*", metavar="KEY=VALUE", help="settings of the run that you plan")
+    doctor.add_argument("--out", metavar="RUN", help="also check that every node can write there")
     return parser
 
 
 def _demo(arguments: argparse.Namespace) -> int:
-    result = distlesion.demo(arguments.out, arguments.settings)
-    return _finish(result, arguments.out, shlex.quote(f"{os.path.normpath(arguments.out)}-data/images"))
+    out = arguments.out or ("runs/demo-oct" if arguments.oct else "runs/demo")
+    result = distlesion.demo(out, arguments.settings, oct=arguments.oct)
+    return _finish(result, out, shlex.quote(f"{os.path.normpath(out)}-data/images"))
+
+
+def _tune(arguments: argparse.Namespace) -> int:
+    sweep = distlesion.tune(arguments.recipe, arguments.data, arguments.out, arguments.settings)
+    best = os.path.join(arguments.out, "best.yaml")
+    data = [word for path in arguments.data for word in ("--data", path)]
+    print(printable(sweep.describe()))
+    print(printable(f"Report: {os.path.join(arguments.out, 'report.html')}"))
+    print(printable(f"Next: {shlex.join(['distlesion', 'train', best, *data, '--out', 'RUN'])}"))
+    return 0
+
+
+def _evaluate(arguments: argparse.Namespace) -> int:
+    metrics = distlesion.evaluate(arguments.model, arguments.paths, arguments.out, arguments.settings)
+    test, kind = metrics["test"], "synthetic " * metrics["synthetic"]
+    print(f"Balanced accuracy: {test['balanced_accuracy']:.3f} on {test['images']:,} {kind}images")
+    print(printable(f"Report: {os.path.join(arguments.out, 'report.html')}"))
+    return 0
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    checks = distlesion.doctor(arguments.out, arguments.settings)
+    print(printable("\n".join(map(str, checks))))
+    return 0 if all(check.passed for check in checks) else 2
 
 
 def _train(arguments: argparse.Namespace) -> int:
@@ -126,7 +170,9 @@ def _audit(arguments: argparse.Namespace) -> int:
 
 
 def _predict(arguments: argparse.Namespace) -> int:
-    errors = distlesion.predict(arguments.model, arguments.paths, arguments.out, arguments.settings).errors
+    errors = distlesion.predict(
+        arguments.model, arguments.paths, arguments.out, arguments.settings, metadata=arguments.metadata
+    ).errors
     bad = sum(error is not None for error in errors)
     print(printable(f"Predicted {len(errors) - bad:,} of {len(errors):,} images: {arguments.out}"))
     return (

@@ -216,11 +216,19 @@ def _check_names(key: str, names: list[str]) -> None:
 
 def _check_combination(config: Config) -> None:
     _check_names("grid.heads", config.grid.heads)
+    if config.method == "oct":
+        config.oct.check()
     train = config.train
     if train.batch_size % train.workers or train.batch_size < 2 * train.workers:
         raise UserError(
             f"train.batch_size={train.batch_size} does not give each of train.workers={train.workers} "
             f"an equal share of 2 or more; use a multiple of {train.workers}, at least {2 * train.workers}."
         )
+    if config.metadata.fields and config.metadata.batch_size < 2 * train.workers:
+        raise UserError(
+            f"metadata.batch_size is too small for train.workers; give at least {2 * train.workers}."
+        )
+    if train.l2 and train.weight_decay:
+        raise UserError("train.l2 and train.weight_decay are two forms of one penalty; set one of them to 0.")
     if config.grid.weights and not config.grid.pretrained:
         raise UserError("grid.weights names a folder but grid.pretrained is false; set grid.pretrained=true.")

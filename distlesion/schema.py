@@ -5,7 +5,7 @@ from typing import Any
 
 from distlesion.choices import between, one_of, some_of
 from distlesion.data.settings import ReaderSettings, TableSettings
-from distlesion.oct.settings import OctConfig
+from distlesion.oct.settings import OctConfig, PitchSettings
 from distlesion.study.settings import StudyConfig
 from distlesion.sweep.settings import TuneConfig
 from distlesion.tracking.settings import WandbConfig
@@ -128,6 +128,7 @@ class EnsembleConfig:
 class ComputeConfig:
     """How the work is placed. These may change when a run resumes."""
 
+    ray: bool = True
     device: str = one_of("auto", "cpu", "gpu")
     cpus: int | None = between(None, 1)
     threads: int | None = between(None, 1)
@@ -157,13 +158,25 @@ class Config:
 
 
 @dataclass
-class PredictConfig:
-    """The settings of `predict`."""
-
+class InferenceConfig:
     device: str = one_of("auto", "cpu", "gpu")
     batch_size: int | None = between(None, 1)
-    format: str = one_of("table", "isic")
+    oct: PitchSettings = field(default_factory=PitchSettings)
+
+
+@dataclass
+class PredictConfig(InferenceConfig):
+    """The settings of `predict`."""
+
+    format: str = one_of("table", "isic", "isic2018")
     data: TableSettings = field(default_factory=TableSettings)
+
+
+@dataclass
+class EvaluateConfig(InferenceConfig):
+    """The settings of `evaluate`."""
+
+    data: ReaderSettings = field(default_factory=ReaderSettings)
 
 
 @dataclass

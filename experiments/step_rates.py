@@ -11,15 +11,15 @@ import gc
 import os
 import statistics
 import sys
-import tempfile
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from plain import PlainTrainer
 
 from distlesion.config import load_recipe
-from distlesion.runs.folder import RunFolder
+from distlesion.training.classification import Classification
 from distlesion.training.cohorts import WORKER_ENVIRONMENT
 from distlesion.training.devices import local_device, prepare_device, synchronize
 from distlesion.training.learner import Learner
@@ -34,6 +34,13 @@ OURS = {
 }
 
 
+class Steps(Classification):
+    """The classifiers' networks and loss, without their data."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.batches = device, SimpleNamespace(shares=np.full(7, 1 / 7), steps=10**6)
+
+
 def measure(way: str, settings: list[str], steps: int, device: torch.device) -> tuple[float, float]:
     """Member-images per second, the median of three rounds, and the seconds that came before them."""
     started = time.perf_counter()
@@ -42,10 +49,7 @@ def measure(way: str, settings: list[str], steps: int, device: torch.device) -> 
     if way in PEERS:
         trainers = [PlainTrainer(unit.backbone, unit.members[0].head, device, *PEERS[way]) for unit in units]
     else:
-        run, shares = RunFolder(tempfile.mkdtemp()), np.full(7, 1 / 7)
-        trainers = [
-            Learner(unit, run.network(unit.name), shares, 10**6, device, "compile" in way) for unit in units
-        ]
+        trainers = [Learner(unit, Steps(device), compile="compile" in way) for unit in units]
     size, batch = config.data.size, config.train.batch_size
     images = torch.randint(256, (8, batch, size, size, 3), dtype=torch.uint8, device=device)
     labels = torch.randint(7, (8, batch), device=device)

@@ -23,3 +23,20 @@ def real_data():
 def lesions(tmp_path_factory):
     """A small synthetic set in the HAM10000 layout. Tests that change it work on a copy."""
     return write_lesions(tmp_path_factory.mktemp("data") / "lesions", lesions=60, width=64)
+
+
+@pytest.fixture(scope="session")
+def shared_ray(private_cache):
+    """Two CPUs and four logical GPUs."""
+    import ray
+
+    from distlesion.cluster.session import start_local
+
+    start_local(num_cpus=2, num_gpus=4)
+    yield
+    ray.shutdown()
+
+
+def pytest_collection_modifyitems(items):
+    """The shared Ray's idle processes would slow the other tests, so its tests run last."""
+    items.sort(key=lambda item: "shared_ray" in item.fixturenames)

@@ -6,12 +6,14 @@ import pytest
 from distlesion import UserError
 from distlesion.config import load_recipe
 from distlesion.data.batches import Batches, class_shares, draw_epoch, steps_per_epoch
+from distlesion.data.corpus import File, Source, decode_shard
+from distlesion.data.preparation import Preparation
 from distlesion.data.store import Pixels, Store
 
 
 @pytest.fixture
 def pixels(tmp_path):
-    store, digests = Store(tmp_path, 32, "squash"), [f"d{index}" for index in range(9)]
+    store, digests = Store(tmp_path.name), [f"d{index}" for index in range(9)]
     images = np.random.default_rng(0).integers(256, size=(9, 32, 32, 3), dtype=np.uint8)
     store.write(digests[:4], images[:4])
     store.write(digests[4:], images[4:])
@@ -27,7 +29,7 @@ def batches(pixels, *settings, **place):
 
 def test_the_store_gives_back_its_pixels_and_travels_without_them(pixels):
     stored, images = pixels
-    np.testing.assert_array_equal(stored.stack(0, 9), images)
+    np.testing.assert_array_equal(stored.stack(range(9)), images)
     assert len(pickle.dumps(stored)) < images[0].nbytes
 
 
@@ -39,9 +41,9 @@ def test_a_truncated_shard_counts_as_missing(pixels):
 
 
 def test_a_file_that_changed_since_it_was_hashed_is_not_stored(lesions, tmp_path):
-    store = Store(tmp_path, 32, "squash")
+    store = Store(tmp_path.name)
     with pytest.raises(UserError, match="changed"):
-        store.add([next((lesions / "images").iterdir())], ["0" * 64])
+        decode_shard(store, Preparation(32), [Source(File(next((lesions / "images").iterdir()), "0" * 64))])
     assert not store.images()
 
 

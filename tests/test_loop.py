@@ -9,10 +9,10 @@ from distlesion.config import load_recipe
 from distlesion.data.splits import Split
 from distlesion.models.network import Architecture, Network
 from distlesion.runs.folder import read_json
-from distlesion.training import learner
+from distlesion.training import classification
 from distlesion.training.checkpoints import load_tensors
-from distlesion.training.classification import Classification
 from distlesion.training.devices import choose_tuning
+from distlesion.training.losses import class_loss, class_scores
 from distlesion.training.schedules import lr_factor
 
 
@@ -30,7 +30,7 @@ def dropout(monkeypatch):
             super().__init__(*arguments)
             self.trunk.drop_rate = 0.3
 
-    monkeypatch.setattr(learner, "Network", WithDropout)
+    monkeypatch.setattr(classification, "Network", WithDropout)
 
 
 def test_a_member_trains_to_the_same_result_alone_and_in_a_cohort(bench, dropout):
@@ -55,7 +55,7 @@ def test_resumed_equals_uninterrupted(bench, dropout, settings, network):
             bench.train("broken", *settings, emit=stop_after(epoch))
     events = []
     resumed = bench.train("broken", *settings, emit=events.append)
-    assert {event.epochs for event in events if event.score is not None} == {3}
+    assert {event.epochs for event in events if event.record} == {3}
     bench.assert_same(whole, resumed, network)
     assert not resumed.network(network).checkpoint.exists()
 
@@ -105,8 +105,7 @@ def test_it_learns_and_keeps_the_best_epoch(bench):
     held_out = [row for row in bench.split.rows if row.split != "train"]
     validation = np.array([row.split == "validation" for row in held_out])
     probabilities = bench.predictions(run, "test_resnet/se")[validation, None]
-    task = Classification(load_recipe("demo").train, np.ones(4), torch.device("cpu"))
-    saved = task.validate(probabilities, bench.split.labels(held_out)[validation])
+    saved = class_scores(probabilities, bench.split.labels(held_out)[validation])
     best = max(reversed(history), key=lambda epoch: epoch["validation_balanced_accuracy"])
     assert saved["validation_loss"] == pytest.approx(best["validation_loss"], abs=1e-5)
 
@@ -152,9 +151,9 @@ def test_plateau_cuts_the_rate_after_patience_epochs_without_progress():
 
 
 def test_logit_adjustment_is_least_for_probabilities_of_equally_common_classes():
-    task = Classification(load_recipe("demo").train, np.array([0.9, 0.1]), torch.device("cpu"))
+    loss = class_loss(load_recipe("demo").train, np.array([0.9, 0.1]), torch.device("cpu"))
     logits = torch.zeros(1, 1, 2, requires_grad=True)
-    task.loss(logits.expand(10, 1, 2), torch.tensor([0] * 9 + [1])).backward()
+    loss(logits.expand(10, 1, 2), torch.tensor([0] * 9 + [1])).backward()
     assert logits.grad.abs().max() < 1e-6
 
 

@@ -15,7 +15,6 @@ from training_support import TINY
 import distlesion
 from distlesion import TrainingError, UserError
 from distlesion.cli import main
-from distlesion.cluster.session import start_local
 from distlesion.files import read_csv, write_csv
 from distlesion.models.weights import find_weights
 from distlesion.runs.folder import RunFolder
@@ -24,11 +23,7 @@ from distlesion.runs.predictions import read_predictions
 SETTINGS = [*TINY, "train.epochs=2", "ensemble.views=2", "data.crop=0.8", "compute.device=cpu"]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def shared_ray():
-    start_local(num_cpus=2, num_gpus=4)
-    yield
-    ray.shutdown()
+pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
 @pytest.fixture(scope="module")

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 
 from distlesion.config import load_recipe
+from distlesion.data.corpus import Corpus, File, Source, decode_shard
 from distlesion.data.manifest import Sample
 from distlesion.data.splits import make_split
-from distlesion.data.store import Store
 from distlesion.files import read_csv
 from distlesion.runs.folder import RunFolder
 from distlesion.runs.predictions import read_predictions
 from distlesion.training.checkpoints import load_tensors
 from distlesion.training.cohorts import Cohort
-from distlesion.training.loop import train_cohort
+from distlesion.training.running import train_cohort
 from distlesion.training.units import list_units
 
 TINY = [
@@ -47,12 +47,17 @@ class Bench:
     def train(self, name, *settings, split=None, emit=lambda event: None, compile=False):
         """Trains the grid as one cohort into the run `name`."""
         config = load_recipe("demo", [*TINY, *settings])
-        Store.for_config(config.data).add([sample.path for sample in self.samples], self.digests)
         groups = [sample.lesion for sample in self.samples]
         self.split = split or make_split(self.samples, groups, self.digests, config.split, 0)
         units, run = list_units(config), RunFolder(self.folder / name)
+        files = zip(self.samples, self.digests, strict=True)
+        corpus = Corpus(
+            self.split, {sample.image: Source(File(sample.path, digest)) for sample, digest in files}
+        )
+        if missing := corpus.undecoded(decoder := units[0].decoder):
+            decode_shard(corpus.store(decoder), decoder, missing)
         compiled = [unit.name for unit in units] if compile else []
-        train_cohort(Cohort(units, compiled=compiled), self.split, run, self.device, emit)
+        train_cohort(Cohort(units, compiled=compiled), corpus, run, self.device, emit)
         return run
 
     def predictions(self, run, network, head=None):
@@ -69,7 +74,7 @@ class Bench:
 
 def stop_after(epoch):
     def emit(event):
-        if event.score is not None and event.epochs == epoch:
+        if event.record and event.epochs == epoch:
             raise Stop
 
     return emit

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TextIO
 from unittest import mock
 
-import psutil
 import ray
 import ray.data
 import ray.train
@@ -21,9 +20,8 @@ import torch
 from distlesion.errors import UserError
 from distlesion.schema import ComputeConfig
 from distlesion.training.cohorts import Devices
+from distlesion.training.devices import allowed_cpus, devices_of
 
-# The share of memory that the planner may fill, given how rough its estimates are.
-MEMORY_SHARE = 0.6
 _LOCAL_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback, on Linux too
@@ -83,38 +81,13 @@ def start_local(**options: Any) -> None:
 def find_devices(compute: ComputeConfig) -> Devices:
     """What the cluster has if we are connected to one, and otherwise what this machine has."""
     if ray.is_initialized():
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    else:
-        nodes = [{"CPU": _usable_cpus(compute), "GPU": torch.cuda.device_count()}]
-    gpus = 0 if compute.device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
-    if compute.device == "gpu" and not gpus:
-        raise UserError("compute.device=gpu, but no GPU was found; leave it at auto to train on CPU cores.")
-    nodes = [node for node in nodes if node.get("GPU" if gpus else "CPU")]
-    if not nodes:
-        raise UserError("The Ray cluster has no node with CPUs or GPUs; start a worker node first.")
-    cpus = int(sum(node.get("CPU", 0) for node in nodes))
-    if not gpus:
-        memory = sum(node.get("memory", psutil.virtual_memory().available) for node in nodes)
-    elif torch.cuda.is_available():
-        memory = min(
-            torch.cuda.get_device_properties(gpu).total_memory for gpu in range(torch.cuda.device_count())
-        )
-    else:
-        memory = 16 * 2**30  # the driver cannot see the workers' GPUs: plan for a small one
-    worker_cpus = int(
-        min(node.get("CPU", 0) // node.get("GPU", 1) if gpus else node["CPU"] for node in nodes)
-    )
-    return Devices(min(cpus, compute.cpus or cpus), gpus, int(MEMORY_SHARE * memory), worker_cpus)
+        return devices_of([node["Resources"] for node in ray.nodes() if node["Alive"]], compute)
+    return devices_of([{"CPU": _usable_cpus(compute), "GPU": torch.cuda.device_count()}], compute)
 
 
 def _usable_cpus(compute: ComputeConfig) -> int:
     """As Ray counts them, with a container's limit, but no more than this process may run on."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(
-        allowed,
-        compute.cpus or allowed,
-        int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)),
-    )
+    return min(allowed_cpus(compute), int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)))
 
 
 def _join() -> None:

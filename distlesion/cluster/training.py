@@ -14,18 +14,18 @@ from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from distlesion.data.splits import Split
+from distlesion.data.corpus import Corpus
 from distlesion.runs.folder import RunFolder
 from distlesion.training.cohorts import WORKER_ENVIRONMENT, Cohort, Event, Schedule
 
 
 def train_cohorts(
-    schedule: Schedule, split: Split, run: RunFolder, on_event: Callable[[Event], None]
+    schedule: Schedule, corpus: Corpus, run: RunFolder, on_event: Callable[[Event], None]
 ) -> None:
     """Returns when every cohort has ended. A unit that fails is reported as an event and stops no other."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     options = {"num_cpus": 0, "max_concurrency": schedule.lanes + 2, "scheduling_strategy": here}
-    dispatcher: Any = ray.remote(_Dispatcher).options(**options).remote(split, run)
+    dispatcher: Any = ray.remote(_Dispatcher).options(**options).remote(corpus, run)
     waiting = list(schedule.cohorts)
     running: dict[ray.ObjectRef, Cohort] = {}
     try:
@@ -60,14 +60,14 @@ def _after_failure(
 class _Dispatcher:
     """Owns the Train runs, so that killing it stops them all, and carries their workers' events."""
 
-    def __init__(self, split: Split, run: RunFolder) -> None:
-        self._split, self._run = split, run
+    def __init__(self, corpus: Corpus, run: RunFolder) -> None:
+        self._corpus, self._run = corpus, run
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
 
     def fit(self, cohort: Cohort) -> tuple[str, str] | None:
         """Returns the cause and the traceback if the cohort failed."""
         try:
-            _trainer(cohort, self._split, self._run, ray.get_runtime_context().current_actor).fit()
+            _trainer(cohort, self._corpus, self._run, ray.get_runtime_context().current_actor).fit()
         except Exception as error:
             return _cause(error), traceback.format_exc()
         return None
@@ -91,13 +91,13 @@ class _BackendConfig(BackendConfig):
         return _SharedDevices
 
 
-def _trainer(cohort: Cohort, split: Split, run: RunFolder, dispatcher: Any) -> DataParallelTrainer:
+def _trainer(cohort: Cohort, corpus: Corpus, run: RunFolder, dispatcher: Any) -> DataParallelTrainer:
     def work() -> None:
         from distlesion.cluster.worker import (
             run_worker,
         )  # imports torch, which Ray's controller can do without
 
-        run_worker(cohort, split, run, lambda event: ray.get(dispatcher.put.remote(event)))
+        run_worker(cohort, corpus, run, lambda event: ray.get(dispatcher.put.remote(event)))
 
     resources: dict[str, Any] = {"CPU": cohort.cpus, "GPU": int(cohort.gpu)}
     environment = WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": str(cohort.threads)}

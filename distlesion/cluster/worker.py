@@ -10,14 +10,14 @@ import ray.train.torch
 import torch
 from torch import distributed
 
-from distlesion.data.splits import Split
+from distlesion.data.corpus import Corpus
 from distlesion.runs.folder import RunFolder
 from distlesion.training.cohorts import Cohort, Event
 from distlesion.training.devices import local_device
-from distlesion.training.loop import train_cohort
+from distlesion.training.running import train_cohort
 
 
-def run_worker(cohort: Cohort, split: Split, run: RunFolder, emit: Callable[[Event], None]) -> None:
+def run_worker(cohort: Cohort, corpus: Corpus, run: RunFolder, emit: Callable[[Event], None]) -> None:
     # Ray's GPUs may be only logical. The run records the device that each network really had.
     on_gpu = cohort.gpu and local_device(cohort.units[0].config.compute.device).type == "cuda"
     if cohort.gpu and not on_gpu:
@@ -26,7 +26,7 @@ def run_worker(cohort: Cohort, split: Split, run: RunFolder, emit: Callable[[Eve
     device = ray.train.torch.get_device() if on_gpu else torch.device("cpu")
     if cohort.workers > 1:
         _form_process_group(device)
-    train_cohort(cohort, split, run, device, emit)
+    train_cohort(cohort, corpus, run, device, emit)
     if cohort.workers > 1:
         distributed.destroy_process_group()
 

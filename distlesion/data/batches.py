@@ -54,35 +54,54 @@ def draw_epoch(labels: np.ndarray, shares: np.ndarray, size: int, seed: int, epo
     return np.random.default_rng([seed, 2, epoch]).permutation(np.concatenate(drawn))
 
 
+def downsample(labels: np.ndarray, seed: int) -> np.ndarray:
+    """The positions that are left when each class keeps as many as the rarest has."""
+    classes, counts = np.unique(labels, return_counts=True)
+    order = np.random.default_rng([seed, 3]).permutation(len(labels))
+    return np.sort(np.concatenate([order[labels[order] == label][: counts.min()] for label in classes]))
+
+
 class Batches(Dataset):
-    """One rank's part of every batch. The ranks together see what one worker would see alone."""
+    """One rank's part of every batch. The ranks together see what one worker would see alone.
+
+    Rows are drawn by `labels`, which are also the targets unless a subclass changes `example`.
+    """
 
     def __init__(
-        self, pixels: Pixels, labels: np.ndarray, classes: int, config: Config, rank: int = 0, ranks: int = 1
+        self,
+        inputs: Pixels | np.ndarray,
+        labels: np.ndarray,
+        classes: int,
+        config: Config,
+        rank: int = 0,
+        ranks: int = 1,
     ) -> None:
-        self.pixels, self.labels, self.config = pixels, labels, config
+        self.inputs, self.labels, self.config = inputs, labels, config
         self.rank, self.ranks = rank, ranks
-        self.steps = steps_per_epoch(config.train, len(labels))
-        self.shares = class_shares(labels, classes, config.train.balance)
+        self._rows = downsample(labels, config.seed) if config.train.downsample else np.arange(len(labels))
+        self.steps = steps_per_epoch(config.train, len(self._rows))
+        self.shares = class_shares(labels[self._rows], classes, config.train.balance)
         self._drawn: dict[int, np.ndarray] = {}
 
     @cached_property
-    def _augment(self) -> Augmenter:
+    def augment(self) -> Augmenter:
         cv2.setNumThreads(0)
         return Augmenter(self.config.augment, self.config.data.size)
+
+    def example(self, row: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """An input and its target."""
+        return self.augment(self.inputs[row], seed), self.labels[row]
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
         epoch, step = divmod(index, self.steps)
         seed, batch = self.config.seed, self.config.train.batch_size
         if epoch not in self._drawn:
-            self._drawn = {epoch: draw_epoch(self.labels, self.shares, self.steps * batch, seed, epoch)}
+            drawn = draw_epoch(self.labels[self._rows], self.shares, self.steps * batch, seed, epoch)
+            self._drawn = {epoch: self._rows[drawn]}
         places = range(step * batch + self.rank, (step + 1) * batch, self.ranks)
-        rows = self._drawn[epoch][places]
-        images = [
-            self._augment(self.pixels[row], derive_seed(seed, epoch, place))
-            for row, place in zip(rows, places, strict=True)
-        ]
-        return torch.from_numpy(np.ascontiguousarray(np.stack(images))), torch.from_numpy(self.labels[rows])
+        examples = (self.example(self._drawn[epoch][at], derive_seed(seed, epoch, at)) for at in places)
+        inputs, targets = (np.ascontiguousarray(np.stack(part)) for part in zip(*examples, strict=True))
+        return torch.from_numpy(inputs), torch.from_numpy(targets)
 
     def stream(self, epochs: range, processes: int, pin: bool) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """The batches of these epochs, prepared ahead by `processes` helpers if there are any."""

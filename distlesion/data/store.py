@@ -1,60 +1,49 @@
-"""Decoded pixels in Arrow shards, found by the hash of the file they came from."""
+"""Decoded uint8 arrays in Arrow shards, found by the hash of the files they came from."""
 
 import hashlib
-from collections.abc import Sequence
+import math
+import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from distlesion.data.images import DECODER_VERSION, BadImage, read_unchanged, to_square
 from distlesion.errors import UserError
 from distlesion.files import atomic, cache_folder
-from distlesion.schema import DataConfig
+
+Place = tuple[Path, int, list[int]]  # an array's shard, its offset there and its shape
 
 
 @dataclass(frozen=True)
 class Store:
-    """All images ever decoded to one size. A run adds only those that are not there yet."""
+    """All images ever decoded in one way. A run adds only those that are not there yet."""
 
-    folder: Path
-    side: int
-    fit: str
-
-    @classmethod
-    def for_config(cls, data: DataConfig) -> "Store":
-        return cls(cache_folder("pixels") / f"v{DECODER_VERSION}-{data.fit}-{data.side}", data.side, data.fit)
+    name: str
 
     @property
-    def image_bytes(self) -> int:
-        return self.side * self.side * 3
+    def folder(self) -> Path:
+        return cache_folder("arrays") / self.name
 
-    def add(self, paths: Sequence[Path], digests: Sequence[str]) -> None:
-        """Decode files into one new shard."""
-        pixels = np.empty((len(paths), self.side, self.side, 3), np.uint8)
-        for row, (path, digest) in enumerate(zip(paths, digests, strict=True)):
-            try:
-                pixels[row] = to_square(read_unchanged(path, digest), self.side, self.fit)
-            except BadImage:
-                raise UserError(
-                    f"{path} changed after the audit, or this node cannot read it; run this again."
-                ) from None
-        self.write(digests, pixels)
-
-    def write(self, digests: Sequence[str], pixels: np.ndarray) -> None:
-        column = pa.Array.from_buffers(pa.binary(self.image_bytes), len(pixels), [None, pa.py_buffer(pixels)])
-        batch = pa.record_batch({"digest": list(digests), "pixels": column})
-        name = hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
+    def write(self, keys: Sequence[str], arrays: Sequence[np.ndarray]) -> None:
+        """Add one shard."""
+        batch = pa.record_batch(
+            {
+                "key": list(keys),
+                "shape": [array.shape for array in arrays],
+                "pixels": pa.array([array.tobytes() for array in arrays], pa.large_binary()),
+            }
+        )
+        name = hashlib.sha256("".join(keys).encode()).hexdigest()[:32]
         with (
             atomic(self.folder / f"{name}.arrow") as partial,
             pa.ipc.new_file(partial, batch.schema) as shard,
         ):
             shard.write_batch(batch)
 
-    def images(self) -> dict[str, tuple[Path, int]]:
-        """Digest -> the shard and the offset at which that image's pixels lie."""
-        found: dict[str, tuple[Path, int]] = {}
+    def images(self) -> dict[str, Place]:
+        found: dict[str, Place] = {}
         for path in self.folder.glob("*.arrow"):
             try:
                 with pa.memory_map(str(path)) as file:
@@ -62,31 +51,44 @@ class Store:
                 batch = pa.ipc.open_file(whole).get_batch(0)
             except pa.ArrowInvalid:
                 continue  # a damaged shard's images count as missing, and are decoded again
-            start = batch["pixels"].buffers()[1].address - whole.address
-            for row, digest in enumerate(batch["digest"].to_pylist()):
-                found[digest] = path, start + row * self.image_bytes
+            offset = batch["pixels"].buffers()[2].address - whole.address
+            for key, shape in zip(batch["key"].to_pylist(), batch["shape"].to_pylist(), strict=True):
+                found[key] = path, offset, shape
+                offset += math.prod(shape)
         return found
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 class Pixels:
     """Chosen images of a store, in order. Each is read when asked for, so a worker's memory stays flat."""
 
-    def __init__(self, store: Store, digests: Sequence[str]) -> None:
+    def __init__(self, store: Store, keys: Sequence[str]) -> None:
         images = store.images()
-        if any(digest not in images for digest in digests):
+        if any(key not in images for key in keys):
             raise UserError(
                 f"This node cannot see the decoded images in {store.folder}; "
                 "set DISTLESION_CACHE to a folder that all nodes share."
             )
-        self.store, self._places = store, [images[digest] for digest in digests]
+        self.store, self._places = store, [images[key] for key in keys]
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __getitem__(self, row: int) -> np.ndarray:
-        path, offset = self._places[row]
-        side = self.store.side
-        return np.fromfile(path, np.uint8, self.store.image_bytes, offset=offset).reshape(side, side, 3)
+        path, offset, shape = self._places[row]
+        return np.fromfile(path, np.uint8, math.prod(shape), offset=offset).reshape(shape)
 
-    def stack(self, start: int, count: int) -> np.ndarray:
-        return np.stack([self[row] for row in range(len(self))[start : start + count]])
+    def stack(self, rows: range) -> np.ndarray:
+        return np.stack([self[row] for row in rows])
+
+    def runs(self, images: int, area: int) -> Iterator[range]:
+        """Consecutive rows of one shape: at most `images` of them, and `area` pixels unless one has more."""
+        start = 0
+        for row in range(1, len(self) + 1):
+            height, width, *_ = shape = self._places[start][2]
+            full = row - start >= min(images, area // (height * width))
+            if row == len(self) or full or self._places[row][2] != shape:
+                yield range(start, row)
+                start = row

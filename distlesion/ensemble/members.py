@@ -9,7 +9,8 @@ class Member:
 
     backbone: str  # a timm name, with or without its weights tag
     head: str  # plain, channel, se, soft or linear
+    condition: str = ""  # in a study, how it was trained
 
     @property
     def name(self) -> str:
-        return f"{self.backbone}/{self.head}"
+        return f"{self.backbone}/{self.head}" + f".{self.condition}" * bool(self.condition)

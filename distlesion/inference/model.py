@@ -1,13 +1,16 @@
 """model.json: which networks make the final model, how each wants its images, and their weights."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
+from distlesion.data.field_encoder import FieldEncoder
+from distlesion.data.preparation import Preparation
 from distlesion.ensemble.members import Member
 from distlesion.errors import UserError
 from distlesion.models.network import Architecture
 from distlesion.runs.folder import RunFolder, read_json, write_json
-from distlesion.training.units import Unit
+from distlesion.training.units import LesionSegmenter, Unit
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,30 @@ class SavedNetwork:
     fit: str
     views: int
     weights: list[float]  # of each head; over all networks they sum to 1
+    steps: dict[str, Any] = field(default_factory=dict)  # the rest of its Preparation
+    encoder: dict[str, Any] | None = None  # of patient fields
+
+    @classmethod
+    def of(cls, unit: Unit, run: RunFolder, classes: int, weights: list[float]) -> "SavedNetwork":
+        config, steps = unit.config, asdict(Preparation.of(unit.config))
+        architecture = Architecture.of(config, classes)
+        if encoder := read_json(run.network(unit.name).result).get("encoder"):
+            width = FieldEncoder(**encoder).width
+            architecture = replace(architecture, fields=width, fields_shortcut=config.metadata.shortcut)
+        side, fit = steps.pop("side"), steps.pop("fit")
+        return cls(unit.name, architecture, side, fit, config.ensemble.views, weights, steps, encoder)
+
+    @property
+    def preparation(self) -> Preparation:
+        return Preparation(self.side, self.fit, **self.steps)
+
+
+@dataclass(frozen=True)
+class SavedSegmenter:
+    name: str
+    width: int
+    depth: int
+    preparation: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -25,10 +52,12 @@ class SavedModel:
     classes: list[str]
     networks: list[SavedNetwork]
     synthetic: bool
+    segmenter: SavedSegmenter | None = None
 
     @classmethod
     def of(
         cls,
+        run: RunFolder,
         units: Sequence[Unit],
         weights: Mapping[Member, float],
         classes: list[str],
@@ -36,36 +65,33 @@ class SavedModel:
         synthetic: bool,
     ) -> "SavedModel":
         networks = [
-            SavedNetwork(
-                unit.name,
-                Architecture.of(unit.config, len(classes)),
-                unit.config.data.side,
-                unit.config.data.fit,
-                unit.config.ensemble.views,
-                [weights[member] / folds for member in unit.members],
-            )
+            SavedNetwork.of(unit, run, len(classes), [weights[member] / folds for member in unit.members])
             for unit in units
         ]
-        return cls(classes, [network for network in networks if any(network.weights)], synthetic)
+        segmenter = None
+        if (own := units[0].config.segment).enabled:
+            unit = LesionSegmenter.of(units[0].config)
+            segmenter = SavedSegmenter(unit.name, own.width, own.depth, asdict(unit.decoder))
+        return cls(classes, [network for network in networks if any(network.weights)], synthetic, segmenter)
+
+    @property
+    def fields(self) -> list[str]:
+        """The patient fields that it can use."""
+        encoders = (FieldEncoder(**network.encoder) for network in self.networks if network.encoder)
+        return list(dict.fromkeys(name for encoder in encoders for name in encoder.names))
 
     def save(self, run: RunFolder) -> None:
         write_json(run.model, asdict(self))
 
     @classmethod
     def load(cls, run: RunFolder) -> "SavedModel":
-        if not run.stamp.is_file():
-            raise UserError(f"{run.path} is not a distlesion run; give the folder that `train --out` wrote.")
-        run.check_format()
-        if not run.model.is_file():
-            raise UserError(
-                f"{run.path} has not finished training; run its train command again to finish it."
-            )
-        saved = read_json(run.model)
+        saved = run.read_model()
         try:
             networks = [
                 SavedNetwork(**network | {"architecture": Architecture(**network["architecture"])})
                 for network in saved["networks"]
             ]
-            return cls(saved["classes"], networks, saved["synthetic"])
+            segmenter = SavedSegmenter(**saved["segmenter"]) if saved.get("segmenter") else None
+            return cls(saved["classes"], networks, saved["synthetic"], segmenter)
         except (KeyError, TypeError):
             raise UserError(f"{run.model} is damaged; run the train command again to rewrite it.") from None

@@ -1,69 +1,96 @@
 """Runs a saved model on image files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from distlesion.data.images import BadImage, load_image
+from distlesion.data.field_encoder import FieldEncoder
+from distlesion.data.images import BadImage, read_file
+from distlesion.data.preparation import Preparation
 from distlesion.inference.model import SavedModel, SavedNetwork
 from distlesion.inference.table import Predictions
-from distlesion.models.network import Network, inference_batch
+from distlesion.models.fusion import field_values
+from distlesion.models.network import Module, Network, inference_batch, place
+from distlesion.models.r2unet import R2UNet
 from distlesion.runs.folder import RunFolder
-from distlesion.schema import PredictConfig
+from distlesion.schema import InferenceConfig
 from distlesion.training.checkpoints import load_tensors
 from distlesion.training.devices import local_device
 
 # Images are taken a chunk at a time and networks one at a time, so memory is bounded whatever their numbers.
 CHUNK_BYTES = 400 * 2**20
+Batch = tuple[list[int], Tensor]  # rows, and their squares
 
 
 def predict_files(
     run: RunFolder,
     model: SavedModel,
     files: Sequence[Path],
-    settings: PredictConfig,
+    fields: Sequence[Mapping[str, str]],
+    settings: InferenceConfig,
     progress: Callable[[int, int], None],
 ) -> Predictions:
+    """`fields` has each file's patient fields, which may be empty."""
     device = local_device(settings.device)
-    batch = settings.batch_size or inference_batch(device)
-    probabilities = np.zeros((len(files), len(model.classes)))
-    errors: list[str | None] = [None] * len(files)
+    reader = _Reader(files, settings.batch_size or inference_batch(device))
+    if own := model.segmenter:
+        segmenter = load_weights(R2UNet(own.width, own.depth), run, own.name, device)
+        for chunk in reader.chunks(preparation := Preparation(**own.preparation)):
+            for rows, squares in chunk:
+                reader.outlines.update(zip(rows, segmenter.outlines(squares.to(device))[1], strict=True))
 
-    def decode(side: int, fit: str, row: int) -> np.ndarray | None:
-        try:
-            return load_image(files[row], side, fit)
-        except BadImage as error:
-            errors[row] = str(error)
-            return None
-
-    chunk = max(batch, CHUNK_BYTES // (3 * max(saved.side for saved in model.networks) ** 2))
-    networks, done = sorted(model.networks, key=lambda saved: (saved.side, saved.fit)), 0
-    for start in range(0, len(files), chunk):
-        rows = range(start, min(start + chunk, len(files)))
-
-        @lru_cache(maxsize=1)
-        def pixels(side: int, fit: str, rows: range = rows) -> list[tuple[int, np.ndarray]]:
-            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                images = pool.map(partial(decode, side, fit), rows)
-            return [(row, image) for row, image in zip(rows, images, strict=True) if image is not None]
-
-        for saved in networks:
-            network, readable = load_network(run, saved, device), pixels(saved.side, saved.fit)
-            for first in range(0, len(readable), batch):
-                chosen, images = zip(*readable[first : first + batch], strict=True)
-                heads = network.probabilities(torch.from_numpy(np.stack(images)).to(device), saved.views)
-                probabilities[list(chosen)] += np.einsum("ihc,h->ic", heads.cpu().numpy(), saved.weights)
-                done += len(chosen)
-                progress(done // len(networks), len(files))
-    probabilities[[error is not None for error in errors]] = np.nan
-    return Predictions([file.stem for file in files], model.classes, probabilities, errors)
+    probabilities, done = np.zeros((len(files), len(model.classes))), 0
+    networks = sorted(model.networks, key=lambda saved: saved.preparation.name)
+    for preparation, group in groupby(networks, lambda saved: saved.preparation):
+        sharing = list(group)
+        for chunk in reader.chunks(preparation):
+            for saved in sharing:
+                network = load_network(run, saved, device)
+                encoder = FieldEncoder(**saved.encoder) if saved.encoder else None
+                for rows, squares in chunk:
+                    values = field_values(encoder, [fields[row] for row in rows]) if encoder else None
+                    heads = network.probabilities(squares.to(device), saved.views, values)
+                    probabilities[rows] += np.einsum("ihc,h->ic", heads.cpu().numpy(), saved.weights)
+                    progress((done := done + len(rows)) // len(networks), len(files))
+    probabilities[[error is not None for error in reader.errors]] = np.nan
+    return Predictions([file.stem for file in files], model.classes, probabilities, reader.errors)
 
 
 def load_network(run: RunFolder, saved: SavedNetwork, device: torch.device) -> Network:
-    network = Network(saved.architecture)
-    network.load_state_dict(load_tensors(run.network(saved.name).weights)[0])
-    return network.place(device)
+    return load_weights(Network(saved.architecture), run, saved.name, device)
+
+
+def load_weights(network: Module, run: RunFolder, name: str, device: torch.device) -> Module:
+    network.load_state_dict(load_tensors(run.network(name).weights)[0])
+    return place(network, device).eval()
+
+
+class _Reader:
+    """Decodes the files, and notes why any of them cannot be."""
+
+    def __init__(self, files: Sequence[Path], batch: int) -> None:
+        self.errors: list[str | None] = [None] * len(files)
+        self.outlines: dict[int, bytes] = {}
+        self._files, self._batch = files, batch
+
+    def chunks(self, preparation: Preparation) -> Iterator[list[Batch]]:
+        def decode(rows: list[int]) -> Batch | None:
+            squares = {}
+            for row in rows:
+                try:
+                    squares[row] = preparation.square(read_file(self._files[row]), self.outlines.get(row))
+                except BadImage as error:
+                    self.errors[row] = str(error)
+            return (list(squares), torch.from_numpy(np.stack(list(squares.values())))) if squares else None
+
+        rows = [row for row, error in enumerate(self.errors) if not error]
+        batches = [rows[start : start + self._batch] for start in range(0, len(rows), self._batch)]
+        count = max(1, CHUNK_BYTES // (self._batch * preparation.image_bytes))
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            for start in range(0, len(batches), count):
+                yield list(filter(None, pool.map(decode, batches[start : start + count])))

@@ -48,12 +48,14 @@ class Predictions:
 
 def check_destination(path: Path) -> None:
     """Predictions may replace earlier predictions, and no other file."""
+    from distlesion.inference.submission import is_submission  # which imports this module
+
     if path.is_dir():
         raise UserError(f"{path} is a folder; give --out a file name such as predictions.csv.")
     if path.exists() and not path.is_file():
         raise UserError(f"{path} is not a regular file; give --out a file name such as predictions.csv.")
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
-            if b",prediction,error,file" not in file.read(2**16):
+            if b",prediction,error,file" not in (start := file.read(2**16)) and not is_submission(start):
                 raise UserError(f"{path} exists and was not written by `predict`; choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)

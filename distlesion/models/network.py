@@ -1,8 +1,10 @@
 """A backbone with its heads: the thing that is trained, saved and asked for predictions."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import timm
 import torch
@@ -10,8 +12,12 @@ from torch import Tensor, nn
 
 from distlesion.errors import UserError
 from distlesion.models.backbones import create_backbone
+from distlesion.models.fusion import Fusion
 from distlesion.models.heads import create_head
+from distlesion.models.views import take_view
 from distlesion.schema import Config
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,8 @@ class Architecture:
     size: int
     head_width: int = 128
     shortcut: bool = False
+    fields: int = 0  # the width of the encoded metadata, if it takes any
+    fields_shortcut: bool = False
 
     @classmethod
     def of(cls, config: Config, classes: int) -> "Architecture":
@@ -37,6 +45,21 @@ def inference_batch(device: torch.device) -> int:
     return 128 if device.type == "cuda" else 16
 
 
+def place(network: Module, device: torch.device) -> Module:
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@contextmanager
+def exact_inference(network: nn.Module) -> Iterator[None]:
+    """cuDNN's default, TF32, would keep a CPU from reproducing what a GPU reported."""
+    network.eval()
+    with (
+        torch.inference_mode(),
+        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+    ):
+        yield
+
+
 class Network(nn.Module):
     """Maps uint8 images (batch, size, size, 3) to logits (batch, heads, classes)."""
 
@@ -45,9 +68,9 @@ class Network(nn.Module):
 
     def __init__(self, architecture: Architecture, weights: Path | None = None) -> None:
         super().__init__()
-        self.size = architecture.size
+        self.architecture = architecture
         self.trunk = create_backbone(architecture.backbone, architecture.size, weights)
-        features = getattr(self.trunk, "head_hidden_size", None) or self.trunk.num_features
+        self.features = features = getattr(self.trunk, "head_hidden_size", None) or self.trunk.num_features
         self.heads = nn.ModuleList(
             create_head(kind, features, architecture.classes, architecture.head_width, architecture.shortcut)
             for kind in architecture.heads
@@ -55,13 +78,20 @@ class Network(nn.Module):
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(self.trunk.pretrained_cfg[name]))
         self._frozen: list[nn.Module] = []
+        fields = architecture.fields
+        self.fusion = self.create_fusion(fields, architecture.fields_shortcut) if fields else None
+
+    def create_fusion(self, fields: int, shortcut: bool) -> Fusion:
+        return Fusion(self.features, len(self.heads), self.architecture.classes, fields, shortcut)
 
     def forward(self, images: Tensor) -> Tensor:
-        vector = self.trunk(((images - self.mean) / self.std).permute(0, 3, 1, 2))
-        return torch.stack([head(vector) for head in self.heads], 1).float()
+        return self._logits(self._vector(images))
 
-    def place(self, device: torch.device) -> Self:
-        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def _vector(self, images: Tensor) -> Tensor:
+        return self.trunk(((images - self.mean) / self.std).permute(0, 3, 1, 2))
+
+    def _logits(self, vector: Tensor) -> Tensor:
+        return torch.stack([head(vector) for head in self.heads], 1).float()
 
     def freeze(self, stages: int) -> None:
         """Fix the trunk's first stages, counting the stem as one, and their batch-norm statistics."""
@@ -87,27 +117,39 @@ class Network(nn.Module):
             module.eval()
         return self
 
+    def frozen(self, squares: Tensor, view: int = 0) -> Tensor:
+        """The trunk's features and, beside them, the heads' logits."""
+        with exact_inference(self):
+            vector = self._vector(take_view(squares, self.architecture.size, view))
+            return torch.cat([vector.float(), self._logits(vector).flatten(1)], 1)
+
     @torch.inference_mode()
-    def probabilities(self, images: Tensor, views: int = 1) -> Tensor:
-        """The mean over `views` flips and turns of the centre of each stored square."""
-        self.eval()
-        start = (images.shape[1] - self.size) // 2
-        centre = images[:, start : start + self.size, start : start + self.size]
-        flips = ((), (1, 2), (2,), (1,))
-        turned = (
-            (centre.transpose(1, 2) if view > 3 else centre).flip(flips[view % 4]) for view in range(views)
-        )
-        # cuDNN's default, TF32, would keep a CPU from reproducing what a GPU reported.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            return torch.stack([self(view.contiguous()).softmax(2) for view in turned]).mean(0)
+    def view_probabilities(self, squares: Tensor, views: int, fields: Tensor | None) -> tuple[Tensor, Tensor]:
+        """(views, batch, heads, classes) from the images alone, and with their `field_values`."""
+        frozen = torch.stack([self.frozen(squares, view) for view in range(views)])
+        seen = frozen[..., self.features :].unflatten(2, (len(self.heads), -1)).softmax(3)
+        if fields is None or self.fusion is None:
+            return seen, seen
+        fields = fields.to(squares.device)
+        return seen, torch.stack([self.fusion(torch.cat([view, fields], 1)) for view in frozen]).softmax(3)
+
+    def probabilities(self, squares: Tensor, views: int = 1, fields: Tensor | None = None) -> Tensor:
+        """The mean over views."""
+        return self.view_probabilities(squares, views, fields)[1].mean(0)
 
 
-def empty_network(architecture: Architecture) -> Network:
-    """A network on the meta device: shapes without values, whatever its size."""
+@contextmanager
+def without_values() -> Iterator[None]:
+    """Parameters made here go to the meta device: shapes without values, whatever their size."""
 
-    # Only parameters go there while it is built, as some timm models compute their layout with tensors.
+    # Only parameters, as some timm models compute their layout with tensors.
     def to_meta(_module: nn.Module, _name: str, parameter: nn.Parameter) -> Any:
         return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
     with nn.modules.module.register_module_parameter_registration_hook(to_meta):
+        yield
+
+
+def empty_network(architecture: Architecture) -> Network:
+    with without_values():
         return Network(architecture).to("meta")

@@ -10,10 +10,11 @@ import numpy as np
 from distlesion.data.splits import Split, SplitRow
 from distlesion.ensemble.combine import fit_ensemble
 from distlesion.ensemble.members import Member
+from distlesion.reporting.gains import dice_of, gains_over
 from distlesion.reporting.summary import Rows, summarise
-from distlesion.runs.folder import RunFolder
-from distlesion.runs.predictions import read_predictions
-from distlesion.training.units import Unit
+from distlesion.runs.folder import RunFolder, read_json
+from distlesion.runs.predictions import read_by_image, read_predictions
+from distlesion.training.units import LesionSegmenter, Unit
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,41 @@ def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outco
     held_out = {fold: split.part("validation", fold) for fold in split.folds}
     rows = {"validation": [row for part in held_out.values() for row in part], "test": split.part("test")}
 
-    def read(member: Member, unit: Unit, rows: list[SplitRow]) -> np.ndarray:
-        return read_predictions(run.network(unit.name).predictions, [row.image for row in rows], member.head)
+    def read(member: Member, unit: Unit, rows: list[SplitRow], variant: str) -> np.ndarray:
+        images = [row.image for row in rows]
+        return read_predictions(run.network(unit.name).predictions, images, member.head, variant)
 
-    validation = np.stack(
-        [np.concatenate([read(m, unit, held_out[unit.fold]) for unit in folds[m]]) for m in folds]
-    )
-    test = np.stack([np.mean([read(m, unit, rows["test"]) for unit in folds[m]], axis=0) for m in folds])
+    def members(part: str, variant: str = "") -> np.ndarray:
+        if part == "test":
+            return np.stack([np.mean([read(m, u, rows[part], variant) for u in folds[m]], 0) for m in folds])
+        return np.stack(
+            [np.concatenate([read(m, u, held_out[u.fold], variant) for u in folds[m]]) for m in folds]
+        )
 
-    config, labels = units[0].config, split.labels(rows["validation"])
-    ensemble = fit_ensemble(list(folds), validation, labels, config.ensemble.statistic, config.seed)
-    metrics = summarise(
-        ensemble, split.classes, Rows(validation, labels), Rows(test, split.labels(rows["test"]))
+    parts = {part: Rows(members(part), split.labels(rows[part])) for part in rows}
+    config, fitting = units[0].config, parts["validation"]
+    ensemble = fit_ensemble(
+        list(folds), fitting.probabilities, fitting.labels, config.ensemble.statistic, config.seed
     )
-    final = {"validation": ensemble.predict(validation)["chi2"], "test": ensemble.predict(test)["chi2"]}
+    metrics = summarise(ensemble, split.classes, **parts)
+    final = {part: ensemble.predict(parts[part].probabilities)["chi2"] for part in rows}
+
+    saved = [read_json(run.network(unit.name).result).get("variants", []) for unit in units]
+    variants = [variant for variant in saved[0] if all(variant in own for own in saved)]
+    metrics["without"] = {
+        part: gains_over(
+            {variant: np.tensordot(ensemble.weights, members(part, variant), 1) for variant in variants},
+            final[part],
+            parts[part].labels,
+            rows[part],
+        )
+        for part in rows
+    }
+    metrics["segmenter"] = None
+    if config.segment.enabled:
+        segmenter = LesionSegmenter.of(config)
+        dice = read_by_image(run.network(segmenter.name).predictions, "dice")
+        metrics["segmenter"] = {"size": config.segment.size} | {
+            part: dice_of(split.part(part, segmenter.fold), dice) for part in rows
+        }
     return Outcome(dict(zip(folds, ensemble.weights.tolist(), strict=True)), metrics, rows, final)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from distlesion.data.audit import Audit, audit
 from distlesion.data.groups import name_groups
 from distlesion.data.manifest import Manifest, Problem, Sample
+from distlesion.data.settings import ReaderSettings
 from distlesion.data.splits import Split, make_split
 from distlesion.display import Display
 from distlesion.errors import UserError
@@ -18,13 +19,17 @@ from distlesion.schema import Config
 def audit_and_split(
     manifest: Manifest, config: Config, run: RunFolder, display: Display
 ) -> tuple[Audit, Split]:
-    """A run that has trained anything keeps the split that it saved."""
     for note in manifest.notes:
         display.say(note)
     found = audit(
         manifest, weights=config.grid.weights, download=config.grid.pretrained, progress=display.progress
     )
-    _check_files(found.problems, config, display)
+    return found, split_audited(found, config, run, display)
+
+
+def split_audited(found: Audit, config: Config, run: RunFolder, display: Display) -> Split:
+    """A run that has trained anything keeps the split that it saved."""
+    check_files(found.problems, config.data, display)
     if found.leaks and not config.split.allow_leaks:
         example = " and ".join(f"{images[0]} in {part}" for part, images in found.leaks[0].splits.items())
         raise UserError(
@@ -35,31 +40,35 @@ def audit_and_split(
     for warning in found.warnings():
         display.say(warning)
     if not run.has_work:
-        return found, _split(found.samples, found.groups, found.digests, config)
+        return _split(found.samples, found.groups, found.digests, config)
     saved = run.read_split()
     check_same_data(saved, found.samples, found.digests, found.groups)
-    return found, saved
+    return saved
 
 
-def preview_split(manifest: Manifest, config: Config, run: RunFolder, display: Display) -> Split:
-    """A split for a dry run, which opens no image and so knows neither duplicates nor hashes."""
+def preview(manifest: Manifest, config: Config, run: RunFolder, display: Display) -> tuple[Audit, Split]:
+    """For a dry run, which opens no image and so knows neither duplicates nor hashes."""
     for note in manifest.notes + manifest.doubts:
         display.say(note)
-    _check_files(manifest.problems, config, display)
-    if run.has_work:
-        return run.read_split()
-    samples = manifest.samples
-    return _split(samples, name_groups(samples, []), [sample.image for sample in samples], config)
+    check_files(manifest.problems, config.data, display)
+    samples, groups = manifest.samples, name_groups(manifest.samples, [])
+    ids = [sample.image for sample in samples]
+    split = run.read_split() if run.has_work else _split(samples, groups, ids, config)
+    digests = {row.image: row.sha256 for row in split.rows}
+    samples = [sample for sample in samples if sample.image in digests]
+    return Audit(
+        samples, [digests[sample.image] for sample in samples], [], synthetic=manifest.synthetic
+    ), split
 
 
-def _check_files(problems: Sequence[Problem], config: Config, display: Display) -> None:
+def check_files(problems: Sequence[Problem], settings: ReaderSettings, display: Display) -> None:
     for problem in problems:
         display.say(f"{problem.file}: {problem.reason}")
-    if problems and not config.data.skip_bad:
+    if problems and not settings.skip_bad:
         first = problems[0]
         raise UserError(
             f"{counted(len(problems), 'file')} cannot be used, such as {first.file} ({first.reason}); "
-            "mend them, or add data.skip_bad=true to train without them."
+            "mend them, or add data.skip_bad=true to go on without them."
         )
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from distlesion.data.splits import PARTS, Split
-from distlesion.data.store import Store
+from distlesion.data.corpus import Corpus, Decoder
+from distlesion.data.splits import PARTS
 from distlesion.errors import UserError
 from distlesion.models.weights import MissingWeights, find_weights
 from distlesion.reporting.wording import counted, duration
@@ -24,26 +24,27 @@ DECODE_SECONDS = 0.005  # per image and core
 @dataclass(frozen=True)
 class Plan:
     units: Sequence[Unit]
-    split: Split
+    corpus: Corpus
     devices: Devices
-    schedule: Schedule
-    undecoded: dict[Store, int]
+    schedules: list[Schedule]  # one for each stage
+    undecoded: dict[Decoder, int]
     run: RunFolder
     run_bytes: int
 
     @property
     def pending(self) -> list[Unit]:
-        return [unit for cohort in self.schedule.cohorts for unit in cohort.units]
+        return [unit for schedule in self.schedules for unit in schedule.units]
 
     @property
     def cache_bytes(self) -> int:
-        return sum(store.image_bytes * count for store, count in self.undecoded.items())
+        return sum(decoder.image_bytes * count for decoder, count in self.undecoded.items())
 
     def check_disk(self) -> None:
         needs: Counter[int] = Counter()
         places = [(self.run.path, self.run_bytes, "--out")]
         places += [
-            (store.folder, store.image_bytes * n, "DISTLESION_CACHE") for store, n in self.undecoded.items()
+            (self.corpus.store(decoder).folder, decoder.image_bytes * count, "DISTLESION_CACHE")
+            for decoder, count in self.undecoded.items()
         ]
         for path, size, setting in places:
             existing = _existing(path)
@@ -55,7 +56,7 @@ class Plan:
                 )
 
     def describe(self) -> str:
-        split, config = self.split, self.units[0].config
+        split, classifiers = self.corpus.split, [unit for unit in self.units if unit.members]
         members = list(dict.fromkeys(member for unit in self.units for member in unit.members))
         by_backbone = defaultdict(list)
         for member in members:
@@ -63,29 +64,40 @@ class Plan:
         sizes = Counter(row.split for row in split.rows)
         parts = ", ".join(f"{sizes[part]:,} {part}" for part in PARTS if sizes[part])
         folds = f" in {len(split.folds)} folds" if split.folds != [None] else ""
-        done = len(self.units) - len(self.pending)
-        seconds = self.schedule.seconds + START_SECONDS
+        done = len(set(classifiers) - set(self.pending))
+        seconds = sum(schedule.seconds + START_SECONDS for schedule in self.schedules)
         seconds += sum(self.undecoded.values()) * DECODE_SECONDS / max(1, self.devices.cpus)
-        cohorts = counted(len(self.schedule.cohorts), "cohort")
+        cohorts = counted(sum(len(schedule.cohorts) for schedule in self.schedules), "cohort")
+        lanes = max((schedule.lanes for schedule in self.schedules), default=1)
         lines = {
             "Data": [
                 f"{counted(len(split.rows), 'image')}: {parts}{folds}",
                 f"classes: {', '.join(split.classes)}",
             ],
-            "Members": [
-                f"{len(members)}, from {counted(len(self.units), 'network')}"
-                + f" ({done} finished)" * bool(done),
-                *("  ".join(names) for names in by_backbone.values()),
+            "Masks by": [
+                unit.name + " (finished)" * (unit not in self.pending)
+                for unit in self.units
+                if not unit.members
             ],
-            "Weights": textwrap.wrap(self._weights() if config.grid.pretrained else "random start", 90),
-            "Devices": [f"{self.devices}; {cohorts}, {self.schedule.lanes} at a time"],
+            "Members": [
+                f"{len(members)}, from {counted(len(classifiers), 'network')}"
+                + f" ({done} finished)" * bool(done),
+                *(
+                    line
+                    for names in by_backbone.values()
+                    for line in textwrap.wrap("  ".join(names), 100, break_on_hyphens=False)
+                ),
+            ]
+            * bool(members),
+            "Weights": textwrap.wrap(self._weights(), 90),
+            "Devices": [f"{self.devices}; {cohorts}, {lanes} at a time"],
             "Time": [f"roughly {duration(seconds)}"],
             "Disk": [
                 f"{_size(self.run_bytes)} in the run, {_size(self.cache_bytes)} more in the image cache"
             ],
         }
         if not self.pending:
-            lines = {title: lines[title] for title in ("Data", "Members")}
+            lines = {title: lines[title] for title in ("Data", "Masks by", "Members")}
         return "\n".join(
             f"{title if index == 0 else '':<9}{line}"
             for title, text in lines.items()
@@ -93,8 +105,11 @@ class Plan:
         )
 
     def _weights(self) -> str:
-        folder, missing = self.units[0].config.grid.weights, []
-        for backbone in dict.fromkeys(unit.backbone for unit in self.pending):
+        pretrained = [unit for unit in self.pending if unit.members and unit.config.grid.pretrained]
+        if not pretrained:
+            return "random start"
+        folder, missing = pretrained[0].config.grid.weights, []
+        for backbone in dict.fromkeys(unit.backbone for unit in pretrained):
             try:
                 find_weights(backbone, folder, download=False)
             except MissingWeights:
@@ -103,17 +118,22 @@ class Plan:
         return f"pretrained; {lacking}: {', '.join(missing)}" if missing else "pretrained, all at hand"
 
 
-def make_plan(units: Sequence[Unit], split: Split, devices: Devices, run: RunFolder) -> Plan:
-    rows = {fold: {part: len(split.part(part, fold)) for part in PARTS} for fold in split.folds}
+def make_plan(units: Sequence[Unit], corpus: Corpus, devices: Devices, run: RunFolder) -> Plan:
+    """Segmenters train first, and the classifiers after them."""
+    split = corpus.split
+    rows = {fold: {part: len(split.part(part, fold)) for part in PARTS} for fold in {u.fold for u in units}}
     costs = {unit: estimate(unit, rows[unit.fold], devices.gpus > 0) for unit in units}
-    schedule = plan_cohorts(costs, devices, {unit.name for unit in units if run.network(unit.name).finished})
-    cohorts = [sum(costs[unit].weights for unit in cohort.units) for cohort in schedule.cohorts]
-    # A checkpoint is up to four times the weights, and exists only while its cohort runs.
-    run_bytes = sum(cohorts) + 4 * sum(sorted(cohorts, reverse=True)[: schedule.lanes])
-    digests = [row.sha256 for row in split.rows]
-    stores = {Store.for_config(cohort.units[0].config.data) for cohort in schedule.cohorts}
-    undecoded = {store: len(set(digests) - store.images().keys()) for store in stores}
-    return Plan(units, split, devices, schedule, undecoded, run, run_bytes)
+    finished = {unit.name for unit in units if run.network(unit.name).finished}
+    stages = ({u: cost for u, cost in costs.items() if bool(u.members) == late} for late in (False, True))
+    schedules = [plan_cohorts(stage, devices, finished) for stage in stages if stage]
+    run_bytes = 0
+    for schedule in schedules:
+        cohorts = [sum(costs[unit].weights for unit in cohort.units) for cohort in schedule.cohorts]
+        # A checkpoint is up to four times the weights, and exists only while its cohort runs.
+        run_bytes += sum(cohorts) + 4 * sum(sorted(cohorts, reverse=True)[: schedule.lanes])
+    decoders = dict.fromkeys(unit.decoder for schedule in schedules for unit in schedule.units)
+    undecoded = {decoder: len(corpus.undecoded(decoder)) for decoder in decoders}
+    return Plan(units, corpus, devices, schedules, undecoded, run, run_bytes)
 
 
 def _existing(path: Path) -> Path:

@@ -5,37 +5,54 @@ from functools import partial
 from pathlib import Path
 
 from distlesion.data.discover import find_images
+from distlesion.data.fields import read_fields
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.inference.model import SavedModel
 from distlesion.inference.prediction import predict_files
+from distlesion.inference.submission import check_image_names, submission_columns, write_submission
 from distlesion.inference.table import Predictions, check_destination
 from distlesion.runs.folder import RunFolder
 from distlesion.schema import PredictConfig
 
 
 def predict_images(
-    folder: str | Path, images: Sequence[str | Path], out: str | Path | None, config: PredictConfig
+    run: RunFolder, images: Sequence[str | Path], out: Path | None, config: PredictConfig, table: Path | None
 ) -> Predictions:
-    run = RunFolder(folder)
     model, files = SavedModel.load(run), find_images(images)
     if not any(file.exists() for file in files):
         where = ", ".join(map(str, images)) or "the command"
         raise UserError(
             f"There are no images in {where}; name JPEG, PNG, TIFF, BMP or WebP files, or their folder."
         )
+    if config.format != "table":
+        submission_columns(model.classes, config.format)
+        check_image_names([file.stem for file in files])
     if out is not None:
-        out = Path(out).expanduser()
         check_destination(out)
+    fields: list[dict[str, str]] = [{}] * len(files)
+    notes = []
+    if table and model.fields:
+        fields, notes = read_fields(table, files, model.fields, config.data)
+    elif table:
+        notes = [f"This model uses no patient fields, so {table.name} is not read."]
+    elif model.fields:
+        notes = [f"Predicting from the images alone; --metadata TABLE would add {', '.join(model.fields)}."]
+    if model.synthetic:
+        notes.append(
+            "This model was trained on synthetic pictures: its predictions mean nothing for real skin."
+        )
     with Display() as display:
-        if model.synthetic:
-            display.say(
-                "This model was trained on synthetic pictures: its predictions mean nothing for real skin."
-            )
-        predictions = predict_files(run, model, files, config, partial(display.progress, "Predicting"))
+        for note in notes:
+            display.say(note)
+        predictions = predict_files(
+            run, model, files, fields, config, partial(display.progress, "Predicting")
+        )
         for file, error in zip(files, predictions.errors, strict=True):
             if error:
                 display.say(f"{file}: {error}")
-    if out is not None:
-        predictions.write(Path(out), model.synthetic, file=list(map(str, files)))
+    if out is not None and config.format == "table":
+        predictions.write(out, model.synthetic, file=list(map(str, files)))
+    elif out is not None:
+        write_submission(out, predictions, config.format)
     return predictions

@@ -49,7 +49,7 @@ def save_results(
     }
     metrics = outcome.metrics | {"synthetic": audit.synthetic, "classes": split.classes, "run": facts}
 
-    SavedModel.of(units, outcome.weights, split.classes, len(split.folds), audit.synthetic).save(run)
+    SavedModel.of(run, units, outcome.weights, split.classes, len(split.folds), audit.synthetic).save(run)
     rows = [(part, row) for part, rows in outcome.rows.items() for row in rows]
     probabilities = np.concatenate([outcome.probabilities[part] for part in outcome.rows])
     Predictions([row.image for _, row in rows], split.classes, probabilities, [None] * len(rows)).write(

@@ -44,6 +44,7 @@ def render_report(
         metrics,
         beats_chance=test["balanced_accuracy"] > 1 / len(counts) + wording.TIE,
         one_image=one_image,
+        staged=metrics.get("segmenter") or metrics.get("without", {}).get("test"),
         leads=leads,
         beaten_by=sum(lead < -wording.TIE for lead in leads.values()),
         chi2_verdict=wording.chi2_verdict(leads, one_image),

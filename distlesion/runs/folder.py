@@ -3,9 +3,11 @@
 import dataclasses
 import json
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from distlesion.data.splits import Split, SplitRow
 from distlesion.errors import UserError
 from distlesion.files import read_csv, write_csv, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks only things that have defaults
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -70,6 +72,7 @@ class RunFolder:
         self.stamp = self.path / "run.json"
         self.config = self.path / "config.yaml"
         self.splits = self.path / "splits.csv"
+        self.inputs = self.path / "inputs.json"
         self.metrics = self.path / "metrics.json"
         self.report = self.path / "report.html"
         self.model = self.path / "model.json"
@@ -88,10 +91,20 @@ class RunFolder:
     def check_format(self) -> None:
         """Refuse a path that holds anything but a run which this version can open."""
         if self.stamp.is_file():
-            if read_json(self.stamp).get("format") != FORMAT_VERSION:
+            if read_json(self.stamp).get("format") not in range(1, FORMAT_VERSION + 1):
                 raise UserError(f"{self.path} is damaged or from a newer distlesion; upgrade to open it.")
         elif self.path.is_file() or any(not path.name.startswith(".") for path in self.path.glob("*")):
             raise UserError(f"{self.path} is not a distlesion run and is not empty; choose another folder.")
+
+    def read_model(self) -> dict[str, Any]:
+        if not self.stamp.is_file():
+            raise UserError(f"{self.path} is not a distlesion run; give the folder that `train --out` wrote.")
+        self.check_format()
+        if not self.model.is_file():
+            raise UserError(
+                f"{self.path} has not finished training; run its train command again to finish it."
+            )
+        return read_json(self.model)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -120,7 +133,12 @@ class RunFolder:
         return read_json(self.stamp).get("seconds", 0.0) if self.stamp.is_file() else 0.0
 
     def write_seconds(self, seconds: float) -> None:
-        write_json(self.stamp, {"format": FORMAT_VERSION, "seconds": round(seconds, 1)})
+        write_json(self.stamp, {"format": FORMAT_VERSION, "id": self.id, "seconds": round(seconds, 1)})
+
+    @cached_property
+    def id(self) -> str:
+        """Random, and the same for as long as the run exists."""
+        return (read_json(self.stamp).get("id") if self.stamp.is_file() else None) or uuid.uuid4().hex
 
     def write_split(self, split: Split) -> None:
         write_csv(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,27 +10,55 @@ import pyarrow as pa
 from distlesion.errors import UserError
 from distlesion.files import atomic
 
+# Beside a head's predictions, what it would have said without one of the stages.
+ONE_VIEW, NO_METADATA = "one view", "no metadata"
+
 
 def write_predictions(
-    path: Path, images: Sequence[str], heads: Sequence[str], probabilities: np.ndarray
+    path: Path,
+    images: Sequence[str],
+    heads: Sequence[str],
+    probabilities: np.ndarray,
+    variants: Sequence[str] = (),
 ) -> None:
-    """`probabilities` is (images, heads, classes)."""
-    classes = probabilities.shape[2]
+    """`probabilities` is (images, heads, classes), with the heads once more for each variant."""
+    names = [_column(head, variant) for variant in ("", *variants) for head in heads]
     columns = {
-        head: pa.FixedSizeListArray.from_arrays(probabilities[:, index].ravel(), classes)
-        for index, head in enumerate(heads)
+        name: pa.FixedSizeListArray.from_arrays(probabilities[:, index].ravel(), probabilities.shape[2])
+        for index, name in enumerate(names)
     }
-    table = pa.table({"image": list(images), **columns})
+    write_table(path, pa.table({"image": list(images), **columns}))
+
+
+def read_predictions(path: Path, images: Sequence[str], head: str, variant: str = "") -> np.ndarray:
+    """One head's (images, classes) probabilities, in the order asked for."""
+    table = read_table(path)
+    rows = {image: row for row, image in enumerate(table["image"].to_pylist())}
+    column = table[_column(head, variant)].combine_chunks()
+    return column.flatten().to_numpy().reshape(len(table), -1)[[rows[image] for image in images]]
+
+
+def write_outlines(path: Path, images: Sequence[str], outlines: Sequence[bytes], dice: np.ndarray) -> None:
+    """The lesion segmenter's predictions. `dice` is NaN for an image without a mask."""
+    write_table(path, pa.table({"image": list(images), "outline": list(outlines), "dice": dice}))
+
+
+def read_by_image(path: Path, column: str) -> dict[str, Any]:
+    table = read_table(path)
+    return dict(zip(table["image"].to_pylist(), table[column].to_pylist(), strict=True))
+
+
+def write_table(path: Path, table: pa.Table) -> None:
     with atomic(path) as partial, pa.ipc.new_file(partial, table.schema) as file:
         file.write_table(table)
 
 
-def read_predictions(path: Path, images: Sequence[str], head: str) -> np.ndarray:
-    """One head's (images, classes) probabilities, in the order asked for."""
+def read_table(path: Path) -> pa.Table:
     try:
-        table = pa.ipc.open_file(path.read_bytes()).read_all()
+        return pa.ipc.open_file(path.read_bytes()).read_all()
     except pa.ArrowInvalid:
         raise UserError(f"{path} is damaged; delete its folder and run the train command again.") from None
-    rows = {image: row for row, image in enumerate(table["image"].to_pylist())}
-    probabilities = table[head].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-    return probabilities[[rows[image] for image in images]]
+
+
+def _column(head: str, variant: str) -> str:
+    return f"{head} ({variant})" if variant else head

@@ -1,47 +1,76 @@
 """Decides whether a command continues the work in a RUN, or would mix other work into it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from distlesion.config import flatten, load_recipe
 from distlesion.data.manifest import Sample
 from distlesion.data.splits import Split
 from distlesion.errors import UserError
-from distlesion.runs.folder import RunFolder
-from distlesion.training.units import Unit, list_units
+from distlesion.runs.folder import RunFolder, read_json
+from distlesion.schema import Config
+from distlesion.training.units import Unit
 
-# Where the work is placed and where the data lies. The data itself is compared by content.
-_MAY_CHANGE = ("compute.", "data.images", "data.masks")
+# Where the work is placed, where the data lies, and what trains no network. Data is compared by content.
+_MAY_CHANGE = ("compute.", "data.images", "data.masks", "tune.", "wandb.", "study.")
+UnitsOf = Callable[[Config], Sequence[Unit]]
 
 
-def saved_units(run: RunFolder) -> list[Unit]:
+def saved_config(run: RunFolder) -> Config:
     if not run.config.is_file():
         raise UserError(f"{run.config} is missing; restore it from a copy, or choose another --out.")
-    return list_units(load_recipe(run.config))
+    return load_recipe(run.config)
 
 
-def check_same_settings(run: RunFolder, units: Sequence[Unit]) -> None:
+def check_same_settings(run: RunFolder, config: Config, units_of: UnitsOf) -> None:
     """Every unit that has saved work must still be asked for, with its settings. Others may come and go."""
-    changes = []
-    for saved in (unit for unit in saved_units(run) if run.network(unit.name).has_work):
-        # If it is no longer in the grid, another unit of its backbone shows which setting did that.
-        relatives = [unit for unit in units if unit.backbone == saved.backbone]
-        if not relatives:
-            changes.append(f"grid.backbones no longer has {saved.backbone}")
-            continue
-        same_heads = (unit for unit in relatives if unit.members == saved.members)
-        before, after = flatten(saved.config), flatten(next(same_heads, relatives[0]).config)
-        for key, value in before.items():
-            if value == after[key] or key.startswith(_MAY_CHANGE):
-                continue
-            if key == "grid.heads":
-                changes.append(f"grid.heads no longer gives {saved.name}")
-            else:
-                changes.append(f"{key} was {value} and is now {after[key]}")
+    first = saved_config(run)
+    if first.method != config.method:
+        changes = [f"method was {first.method} and is now {config.method}"]
+    else:
+        units, started = units_of(config), (u for u in units_of(first) if run.network(u.name).has_work)
+        changes = [change for saved in started for change in _changes(saved, units)]
     if changes:
         named = "; ".join(dict.fromkeys(changes))
         raise UserError(
             f"This run was started with other settings ({named}); restore them or choose another --out."
         )
+
+
+def _changes(saved: Unit, units: Sequence[Unit]) -> Iterator[str]:
+    # If it is no longer asked for, another unit of its backbone shows which setting did that.
+    relatives = [u for u in units if (u.backbone, u.condition) == (saved.backbone, saved.condition)]
+    if not relatives:
+        plain = saved.members and all(unit.backbone != saved.backbone for unit in units)
+        yield (
+            f"grid.backbones no longer has {saved.backbone}"
+            if plain
+            else f"{saved.name} is no longer trained"
+        )
+        return
+    same = (unit for unit in relatives if unit.name == saved.name)
+    before, after = flatten(saved.config), flatten(next(same, relatives[0]).config)
+    changed = [
+        key for key, value in before.items() if value != after[key] and not key.startswith(_MAY_CHANGE)
+    ]
+    # The lesion segmenter's train.* and data.size only repeat its segment.* settings.
+    if not saved.members and (own := [key for key in changed if key.startswith("segment.")]):
+        changed = own
+    for key in changed:
+        if key == "grid.heads":
+            yield f"grid.heads no longer gives {saved.name}"
+        else:
+            yield f"{key} was {before[key]} and is now {after[key]}"
+
+
+def check_same_inputs(run: RunFolder, inputs: Mapping[str, str | None]) -> None:
+    """`inputs` has each unit's digest of its masks or patient fields."""
+    saved = read_json(run.inputs) if run.inputs.is_file() else {}
+    for name, digest in inputs.items():
+        if saved.get(name, digest) != digest and run.network(name).has_work:
+            raise UserError(
+                f"The masks or patient fields have changed since {name} was trained on them; "
+                "restore them or choose another --out."
+            )
 
 
 def check_same_data(

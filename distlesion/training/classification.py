@@ -1,39 +1,81 @@
-"""The task that the loop trains for: its loss, and what is measured after each epoch."""
+"""The task of a classifier: its loss, what is measured after each epoch, and its saved predictions."""
+
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from distlesion.ensemble.scores import balanced_accuracy, confusion
-from distlesion.schema import TrainConfig
+from distlesion.data.batches import Batches
+from distlesion.data.corpus import Corpus
+from distlesion.data.field_encoder import FieldEncoder
+from distlesion.data.splits import PARTS
+from distlesion.models.fusion import field_values
+from distlesion.models.network import Architecture, Network
+from distlesion.models.weights import find_weights
+from distlesion.runs.predictions import NO_METADATA, ONE_VIEW, write_predictions
+from distlesion.training import ranks
+from distlesion.training.fusion import train_fusion
+from distlesion.training.learner import Learner
+from distlesion.training.losses import class_loss, class_scores
+from distlesion.training.task import Diverged, Loss, Task, map_rows
+from distlesion.training.units import Unit
 
 
-class Classification:
-    """Cross-entropy, logit-adjusted (Menon et al. 2021) for how often each class is drawn.
-
-    At `logit_adjust` 1 the trained network's probabilities are those of equally common classes.
-    """
-
-    def __init__(self, train: TrainConfig, shares: np.ndarray, device: torch.device) -> None:
-        prior = train.logit_adjust * np.log(np.maximum(shares, 1e-6))
-        self._prior = torch.tensor(prior, dtype=torch.float32, device=device)
-        self._smoothing = train.label_smoothing
-
-    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The mean over images and heads."""
-        targets = labels[:, None].expand(-1, logits.shape[1])
-        return functional.cross_entropy(
-            (logits + self._prior).flatten(0, 1), targets.flatten(), label_smoothing=self._smoothing
+class Classification(Task):
+    def __init__(self, unit: Unit, corpus: Corpus, device: torch.device) -> None:
+        super().__init__(unit, corpus, device)
+        split = corpus.split
+        self.rows = {part: split.part(part, unit.fold) for part in PARTS}
+        self.pixels = {part: corpus.pixels(unit.decoder, rows) for part, rows in self.rows.items()}
+        self.labels = {part: split.labels(self.rows[part]) for part in ("train", "validation")}
+        place = ranks.rank(), ranks.count()
+        self.batches = Batches(
+            self.pixels["train"], self.labels["train"], len(split.classes), unit.config, *place
         )
 
-    def validate(self, probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        """Scores (images, heads, classes) probabilities. Each class counts equally in the loss."""
-        mean = probabilities.mean(1)
-        losses = -np.log(np.maximum(mean[np.arange(len(labels)), labels], 1e-12))
-        return {
-            "validation_loss": float(
-                np.mean([losses[labels == label].mean() for label in np.unique(labels)])
-            ),
-            "validation_balanced_accuracy": float(balanced_accuracy(confusion(mean, labels))),
-        }
+    def create_network(self, unit: Unit) -> Network:
+        config = unit.config
+        weights = find_weights(unit.backbone, config.grid.weights) if config.grid.pretrained else None
+        network = Network(Architecture.of(config, len(self.batches.shares)), weights)
+        network.freeze(config.train.freeze)
+        return network
+
+    def create_loss(self, unit: Unit) -> Loss:
+        return class_loss(unit.config.train, self.batches.shares, self.device)
+
+    def validate(self, network: Network) -> dict[str, float]:
+        parts = map_rows(
+            lambda images, _: network.probabilities(images), self.pixels["validation"], self.device
+        )
+        return class_scores(np.concatenate(parts), self.labels["validation"])
+
+    def finish(self, learner: Learner) -> dict[str, Any]:
+        """The predictions come from the saved weights, in float32, as those of `predict` do."""
+        network, config = learner.network, learner.unit.config
+        fields = {part: [self.corpus.sources[row.image].fields for row in self.rows[part]] for part in PARTS}
+        encoder, facts = FieldEncoder.fit(fields["train"]) if any(fields["train"]) else None, {}
+        if encoder and encoder.width:
+            history = train_fusion(learner, encoder, self.pixels, fields, self.labels)
+            facts = {"encoder": asdict(encoder), "metadata_history": history}
+        else:
+            encoder = None
+        variants = [ONE_VIEW] * (config.ensemble.views > 1) + [NO_METADATA] * bool(encoder)
+
+        def predict(part: str) -> list[np.ndarray]:
+            def function(images: Tensor, rows: range) -> Tensor:
+                values = field_values(encoder, fields[part][rows.start : rows.stop]) if encoder else None
+                seen, fused = network.view_probabilities(images, config.ensemble.views, values)
+                others = {ONE_VIEW: fused[0], NO_METADATA: seen.mean(0)}
+                return torch.cat([fused.mean(0), *(others[variant] for variant in variants)], 1)
+
+            return map_rows(function, self.pixels[part], self.device)
+
+        final = np.concatenate(predict("validation") + predict("test"))
+        if not np.isfinite(final).all():
+            raise Diverged("its predictions are not finite")
+        if ranks.rank() == 0:
+            images = [row.image for row in self.rows["validation"] + self.rows["test"]]
+            write_predictions(learner.folder.predictions, images, config.grid.heads, final, variants)
+        return facts | {"variants": variants}

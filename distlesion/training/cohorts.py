@@ -73,6 +73,10 @@ class Schedule:
             heapq.heapreplace(ends, ends[0] + cohort.seconds)
         return max(ends)
 
+    @property
+    def units(self) -> list[Unit]:
+        return [unit for cohort in self.cohorts for unit in cohort.units]
+
 
 @dataclass(frozen=True)
 class Event:
@@ -80,7 +84,7 @@ class Event:
 
     units: Sequence[str]
     epochs: float = 0.0  # how many are done
-    score: float | None = None  # at the end of an epoch, the balanced accuracy on validation rows
+    record: dict[str, float] | None = None  # at the end of an epoch, its entry in the unit's history
     failure: str | None = None
     note: str | None = None
 

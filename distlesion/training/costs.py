@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,10 +12,11 @@ from torch import Tensor, nn
 
 from distlesion.data.batches import steps_per_epoch
 from distlesion.errors import UserError
-from distlesion.models.network import Architecture, empty_network
+from distlesion.models.network import Architecture, empty_network, without_values
 from distlesion.schema import HEADS
 from distlesion.training.cohorts import Cost
 from distlesion.training.devices import choose_precision
+from distlesion.training.segmentation import Segmentation
 from distlesion.training.units import Unit
 
 
@@ -67,6 +69,7 @@ def estimate(unit: Unit, rows: dict[str, int], gpu: bool) -> Cost:
     step += trained * rates.parameter + len(backward) * rates.layer
     epoch = steps_per_epoch(train, rows["train"]) * step + rows["validation"] * forward(rates).sum()
     views = (rows["validation"] + rows["test"]) * config.ensemble.views
+    views += rows["train"] * bool(config.metadata.fields or not unit.members)
     kept = int(activations @ backward + 4 * activations.max())
     return Cost(
         seconds=float(train.epochs * epoch + views * forward(rates if gpu else RATES["fp32"]).sum()),
@@ -77,6 +80,11 @@ def estimate(unit: Unit, rows: dict[str, int], gpu: bool) -> Cost:
 
 
 def _sizes(unit: Unit) -> list[_Size]:
+    if not unit.members:
+        task = cast(type[Segmentation], unit.task)
+        with without_values():
+            network = task.create_network(unit).to("meta")
+        return _measure(network, [network], task.input_shape(unit))
     architecture = dataclasses.replace(Architecture.of(unit.config, _CLASSES), heads=HEADS)
     sizes = _trace(architecture, unit.config.train.freeze)
     return [sizes[part] for part in ("trunk", *unit.config.grid.heads)]
@@ -84,27 +92,33 @@ def _sizes(unit: Unit) -> list[_Size]:
 
 @cache
 def _trace(architecture: Architecture, freeze: int) -> dict[str, _Size]:
-    def record(size: _Size, layer: nn.Conv2d | nn.Linear, _: object, output: Tensor) -> None:
-        size.layers.append(
-            (output.numel() * layer.weight.shape[1:].numel(), output.numel(), output.requires_grad)
-        )
-
-    sizes, side = {}, architecture.size
+    side = architecture.size
     try:
-        network = empty_network(architecture).eval()
+        network = empty_network(architecture)
         network.freeze(freeze)
-        for name, part in zip(("trunk", *architecture.heads), (network.trunk, *network.heads), strict=True):
-            stored = sum(parameter.numel() for parameter in part.parameters())
-            trained = sum(parameter.numel() for parameter in part.parameters() if parameter.requires_grad)
-            sizes[name] = _Size(stored, trained, [])
-            for layer in part.modules():
-                if isinstance(layer, nn.Conv2d | nn.Linear):
-                    layer.register_forward_hook(partial(record, sizes[name]))
-        with torch.device("meta"):
-            network(torch.empty(1, side, side, 3, dtype=torch.uint8))
+        sizes = _measure(network, [network.trunk, *network.heads], (side, side, 3))
     except (AssertionError, RuntimeError, ValueError) as error:
         raise UserError(
             f"{architecture.backbone} does not run at data.size={side} ({str(error).partition(chr(10))[0]}); "
             "choose a size that it accepts, or another backbone."
         ) from error
+    return dict(zip(("trunk", *architecture.heads), sizes, strict=True))
+
+
+def _measure(network: nn.Module, parts: Sequence[nn.Module], shape: tuple[int, ...]) -> list[_Size]:
+    def record(size: _Size, layer: nn.Conv2d | nn.Linear, _: object, output: Tensor) -> None:
+        size.layers.append(
+            (output.numel() * layer.weight.shape[1:].numel(), output.numel(), output.requires_grad)
+        )
+
+    sizes = []
+    for part in parts:
+        stored = sum(parameter.numel() for parameter in part.parameters())
+        trained = sum(parameter.numel() for parameter in part.parameters() if parameter.requires_grad)
+        sizes.append(_Size(stored, trained, []))
+        for layer in part.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.register_forward_hook(partial(record, sizes[-1]))
+    with torch.device("meta"):
+        network.eval()(torch.empty(1, *shape, dtype=torch.uint8))
     return sizes

@@ -1,14 +1,21 @@
 """Device settings. They follow fixed rules, so two runs with one seed on one machine agree."""
 
+import os
 import platform
 import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import psutil
 import torch
 from torch import nn
 
 from distlesion.errors import UserError
-from distlesion.schema import Config
+from distlesion.schema import ComputeConfig, Config
+from distlesion.training.cohorts import Devices
+
+# The share of memory that the planner may fill, given how rough its estimates are.
+MEMORY_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,34 @@ def local_device(wanted: str) -> torch.device:
     if wanted == "gpu" and not torch.cuda.is_available():
         raise UserError("A GPU was asked for, but PyTorch finds none; leave the device at auto.")
     return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def allowed_cpus(compute: ComputeConfig) -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, compute.cpus or allowed)
+
+
+def devices_of(nodes: Sequence[Mapping[str, float]], compute: ComputeConfig) -> Devices:
+    """What the planner may use of nodes that have so much CPU, GPU and memory."""
+    gpus = 0 if compute.device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
+    if compute.device == "gpu" and not gpus:
+        raise UserError("compute.device=gpu, but no GPU was found; leave it at auto to train on CPU cores.")
+    nodes = [node for node in nodes if node.get("GPU" if gpus else "CPU")]
+    if not nodes:
+        raise UserError("The Ray cluster has no node with CPUs or GPUs; start a worker node first.")
+    cpus = int(sum(node.get("CPU", 0) for node in nodes))
+    if not gpus:
+        memory = sum(node.get("memory", psutil.virtual_memory().available) for node in nodes)
+    elif torch.cuda.is_available():
+        memory = min(
+            torch.cuda.get_device_properties(gpu).total_memory for gpu in range(torch.cuda.device_count())
+        )
+    else:
+        memory = 16 * 2**30  # the driver cannot see the workers' GPUs: plan for a small one
+    worker_cpus = int(
+        min(node.get("CPU", 0) // node.get("GPU", 1) if gpus else node["CPU"] for node in nodes)
+    )
+    return Devices(min(cpus, compute.cpus or cpus), gpus, int(MEMORY_SHARE * memory), worker_cpus)
 
 
 def prepare_device(device: torch.device, threads: int) -> None:

@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from distlesion.models.network import Architecture, Network
-from distlesion.models.weights import find_weights
+from distlesion.models.network import place
 from distlesion.runs.folder import NetworkFolder
 from distlesion.seeds import derive_seed
 from distlesion.training import checkpoints, ranks
-from distlesion.training.classification import Classification
 from distlesion.training.depthwise import FastDepthwise
 from distlesion.training.devices import Tuning, choose_tuning
 from distlesion.training.graphs import GraphedStep
 from distlesion.training.schedules import lr_factor
+from distlesion.training.task import Lesson
 from distlesion.training.units import Unit
 
 
@@ -26,25 +25,20 @@ class Learner:
     """Continues from the unit's checkpoint if there is one. Shares no state with other learners."""
 
     def __init__(
-        self,
-        unit: Unit,
-        folder: NetworkFolder,
-        shares: np.ndarray,
-        steps: int,
-        device: torch.device,
-        compile: bool,
+        self, unit: Unit, lesson: Lesson, folder: NetworkFolder | None = None, compile: bool = False
     ) -> None:
-        self.unit, self.folder, self.steps, self.device = unit, folder, steps, device
-        self.train = unit.config.train
-        self.task = Classification(self.train, shares, device)
-        self.network = self._create_network(len(shares))
+        self.unit, self._folder, self.train = unit, folder, unit.config.train
+        self.steps, self.device = lesson.batches.steps, (device := lesson.device)
+        torch.default_generator.manual_seed(derive_seed(unit.config.seed, unit.name))
+        self.network: Any = place(lesson.create_network(unit), device).train()
+        self._loss_of = lesson.create_loss(unit)
         self.tuning: Tuning = choose_tuning(unit.config, self.network, device, compile)
         self.optimizer = self._create_optimizer()
         self.history: list[dict[str, Any]] = []
         self._best: checkpoints.Tensors = {}
         self._loss = torch.zeros((), device=device)
         self._factor = math.nan
-        if folder.checkpoint.is_file():
+        if folder and folder.checkpoint.is_file():
             self._restore()
 
         self._forward: Any = self.network
@@ -58,6 +52,19 @@ class Learner:
     def epoch(self) -> int:
         """How many epochs are done."""
         return len(self.history)
+
+    @property
+    def done(self) -> bool:
+        return self.epoch >= self.train.epochs
+
+    @property
+    def diverged(self) -> bool:
+        return not all(math.isfinite(value) for record in self.history[-1:] for value in record.values())
+
+    @property
+    def folder(self) -> NetworkFolder:
+        assert self._folder, "this learner saves nothing"
+        return self._folder
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(
@@ -81,16 +88,15 @@ class Learner:
             (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
             self._update(images, labels)
 
-    def end_epoch(self, measured: dict[str, float]) -> dict[str, Any]:
+    def end_epoch(self, measured: dict[str, float]) -> None:
         """Record the epoch, given what the validation rows measured."""
         loss = float(np.mean(ranks.gather(self._loss.item()))) / self.steps
         self._loss.zero_()
-        score = "validation_balanced_accuracy"
+        score = self.unit.score
         if self.train.keep == "best" and all(measured[score] >= past[score] for past in self.history):
             self._best = checkpoints.to_host(self.network.state_dict())
         lr = self.train.lr * self._factor
         self.history.append({"epoch": self.epoch + 1, "train_loss": loss, **measured, "lr": lr})
-        return self.history[-1]
 
     def save_checkpoint(self) -> None:
         state = checkpoints.join(
@@ -107,7 +113,7 @@ class Learner:
         eager_on_cpu = self.device.type == "cpu" and not self.tuning.compile
         with self.autocast(), FastDepthwise() if eager_on_cpu else nullcontext():
             logits = self._forward(images)
-        loss = self.task.loss(logits, labels)
+        loss = self._loss_of(logits, labels)
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -120,28 +126,22 @@ class Learner:
             self._factor = factor
             torch.mul(self._full_rates, factor, out=self._rates)
 
-    def _create_network(self, classes: int) -> Network:
-        config = self.unit.config
-        weights = find_weights(self.unit.backbone, config.grid.weights) if config.grid.pretrained else None
-        torch.default_generator.manual_seed(derive_seed(config.seed, self.unit.name))
-        network = Network(Architecture.of(config, classes), weights)
-        network.freeze(self.train.freeze)
-        return network.place(self.device).train()
-
     def _create_optimizer(self) -> torch.optim.Optimizer:
-        """AdamW, which is the paper's Adam at no weight decay. Biases and norms never decay."""
-        parts: list[nn.Module] = [self.network.trunk, self.network.heads]
-        self._full_rates = torch.tensor(
-            [self.train.lr * self.train.trunk_lr, self.train.lr], device=self.device
-        )
+        """Adam, with decoupled weight decay or an L2 penalty. Biases and norms get neither."""
+        train = self.train
+        learning = [
+            (name.startswith("trunk."), p) for name, p in self.network.named_parameters() if p.requires_grad
+        ]
+        self._full_rates = torch.tensor([train.lr * train.trunk_lr, train.lr], device=self.device)
         self._rates = self._full_rates.clone()  # tensors, so that a CUDA graph sees the schedule
         groups = [
-            {"params": parameters, "lr": rate, "weight_decay": self.train.weight_decay * decays}
-            for part, rate in zip(parts, self._rates, strict=True)
+            {"params": parameters, "lr": rate, "weight_decay": (2 * train.l2 or train.weight_decay) * decays}
+            for trunk, rate in zip((True, False), self._rates, strict=True)
             for decays in (True, False)
-            if (parameters := [p for p in part.parameters() if p.requires_grad and (p.ndim > 1) == decays])
+            if (parameters := [p for part, p in learning if part == trunk and (p.ndim > 1) == decays])
         ]
-        return torch.optim.AdamW(groups, fused=True, capturable=self.device.type == "cuda")
+        on_gpu = self.device.type == "cuda"
+        return torch.optim.Adam(groups, fused=True, capturable=on_gpu, decoupled_weight_decay=not train.l2)
 
     def _restore(self) -> None:
         tensors, self.history = checkpoints.load_tensors(self.folder.checkpoint)

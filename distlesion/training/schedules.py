@@ -12,6 +12,10 @@ def lr_factor(train: TrainConfig, step: int, steps: int, validation_losses: Sequ
     """The share of the full rate at `step` of `steps`, given the losses of the epochs so far."""
     if train.schedule == "plateau":
         return 0.1 ** _plateaus(validation_losses, train.patience)
+    if train.schedule == "step":
+        return 0.1 ** (len(validation_losses) // train.step_epochs)
+    if train.schedule == "constant":
+        return 1.0
     done = (step + 0.5) / steps
     if done < WARM_UP:
         return done / WARM_UP

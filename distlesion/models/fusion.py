@@ -1,0 +1,42 @@
+"""The network that joins a patient's fields to a frozen CNN's features."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from distlesion.data.field_encoder import FieldEncoder
+
+
+def field_values(encoder: FieldEncoder, rows: Sequence[Mapping[str, str]]) -> Tensor:
+    """The encoded fields, then a column that says whether the row has any."""
+    return torch.from_numpy(np.column_stack([encoder.encode(rows), encoder.known(rows)]).astype(np.float32))
+
+
+class Fusion(nn.Module):
+    """Maps the CNN's features, its heads' logits and `field_values`, side by side, to new logits.
+
+    A row without any field keeps the CNN's logits. With `shortcut` the result is added to them and starts
+    at zero, so that a short schedule cannot do worse than the CNN alone by much.
+    """
+
+    def __init__(self, features: int, heads: int, classes: int, fields: int, shortcut: bool) -> None:
+        super().__init__()
+        self.parts, self.heads, self.shortcut = [features, heads * classes, fields, 1], heads, shortcut
+        self.patient = nn.Sequential(*_dense(fields, 256), *_dense(256, 256))
+        self.joint = nn.Sequential(*_dense(features + 256, 1024))
+        self.classifier = nn.Linear(1024, heads * classes)
+        if shortcut:
+            nn.init.zeros_(self.classifier.weight)
+            nn.init.zeros_(self.classifier.bias)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        vector, seen, fields, known = inputs.split(self.parts, 1)
+        logits = self.classifier(self.joint(torch.cat([vector, self.patient(fields)], 1))).float()
+        logits = logits + seen if self.shortcut else logits
+        return torch.where(known > 0, logits, seen).unflatten(1, (self.heads, -1))
+
+
+def _dense(inputs: int, outputs: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU(), nn.Dropout(0.25)]

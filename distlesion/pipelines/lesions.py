@@ -1,0 +1,66 @@
+"""Gathers masks and patient fields for a run, and has the segmenter outline every lesion."""
+
+from collections.abc import Sequence
+
+from distlesion.data.audit import Audit
+from distlesion.data.corpus import Corpus, File, Source
+from distlesion.data.fields import absent_fields, patient_fields
+from distlesion.data.splits import Split
+from distlesion.display import Display
+from distlesion.errors import UserError
+from distlesion.pipelines.stages import Stages
+from distlesion.runs.predictions import read_by_image
+from distlesion.schema import Config
+from distlesion.training.lesions import masked_rows
+from distlesion.training.units import LesionSegmenter, Unit
+
+
+def gather_corpus(
+    audit: Audit, split: Split, config: Config, display: Display, dry_run: bool = False
+) -> Corpus:
+    """A dry run opens no mask."""
+    names = config.metadata.fields
+    fields = patient_fields(audit.samples, names, audit.giveaways)
+    if absent := absent_fields(fields.values(), names):
+        result = "there is no metadata network" if absent == names else "the metadata network does without"
+        display.say(f"The data gives no {' or '.join(absent)}, so {result}.")
+    sources = {}
+    for sample, digest in zip(audit.samples, audit.digests, strict=True):
+        masks = {}
+        if config.segment.enabled and sample.mask:
+            masks["lesion"] = File(sample.mask, "") if dry_run else File.at(sample.mask)
+        sources[sample.image] = Source(File(sample.path, digest), masks, fields[sample.image])
+    corpus = Corpus(split, sources)
+    if config.segment.enabled:
+        _check_masks(corpus, LesionSegmenter.of(config), display if dry_run else None)
+    return corpus
+
+
+def _check_masks(corpus: Corpus, unit: Unit, warn: Display | None) -> None:
+    train, validation = (len(masked_rows(corpus, part, unit)) for part in ("train", "validation"))
+    if train and validation:
+        return
+    message = (
+        f"The segmenter needs lesion masks, which {train} training and {validation} validation images have; "
+        "set data.masks to their folder, or add segment.enabled=false to train on whole images."
+    )
+    if not warn:
+        raise UserError(message)
+    warn.say(message)
+
+
+def cut_to_lesions(stages: Stages, corpus: Corpus) -> Corpus:
+    """Every image is cut to its predicted outline, never to its own mask, as new images will be."""
+    if not stages.config.segment.enabled:
+        return corpus
+    unit = LesionSegmenter.of(stages.config)
+    stages.train([unit], corpus)
+    stages.raise_failures(has_model=False)
+    return corpus.with_outlines(read_by_image(stages.run.network(unit.name).predictions, "outline"))
+
+
+def remove_cut_images(corpus: Corpus, units: Sequence[Unit]) -> None:
+    """No other run has this segmenter, so they would only fill the cache."""
+    if corpus.cut:
+        for decoder in {unit.decoder for unit in units}:
+            corpus.store(decoder).remove()

@@ -1,0 +1,68 @@
+"""Where a pipeline's work is done. This one does it in the calling process; cluster/executor.py uses Ray."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from distlesion.data.corpus import Corpus
+from distlesion.errors import UserError
+from distlesion.runs.folder import RunFolder
+from distlesion.schema import ComputeConfig
+from distlesion.training.cohorts import WORKER_ENVIRONMENT, Devices, Event, Schedule
+from distlesion.training.devices import allowed_cpus, devices_of, local_device
+from distlesion.training.running import train_cohort
+
+Item, Value = TypeVar("Item"), TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Executor:
+    compute: ComputeConfig
+
+    @property
+    def in_cluster(self) -> bool:
+        """Whether its devices are known only once it is connected."""
+        return False
+
+    def connected(self, log: Path | None) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def devices(self) -> Devices:
+        os.environ.setdefault(
+            "CUDA_DEVICE_MAX_CONNECTIONS", WORKER_ENVIRONMENT["CUDA_DEVICE_MAX_CONNECTIONS"]
+        )
+        node = {"CPU": allowed_cpus(self.compute), "GPU": min(1, torch.cuda.device_count())}
+        return devices_of([node], self.compute)
+
+    def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
+        """One core for each item. Results may come in any order."""
+        with ThreadPoolExecutor(allowed_cpus(self.compute)) as pool:
+            yield from pool.map(function, items)
+
+    def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        return function(*arguments)
+
+    def train(
+        self, schedule: Schedule, corpus: Corpus, run: RunFolder, on_event: Callable[[Event], None]
+    ) -> None:
+        for cohort in schedule.cohorts:
+            if cohort.workers > 1:
+                raise UserError("train.workers above 1 needs Ray; leave compute.ray at true.")
+            threads = self.compute.threads or (1 if cohort.gpu else allowed_cpus(self.compute))
+            train_cohort(
+                replace(cohort, threads=threads), corpus, run, local_device(self.compute.device), on_event
+            )
+
+
+def create_executor(compute: ComputeConfig) -> Executor:
+    if not compute.ray:
+        return Executor(compute)
+    from distlesion.cluster.executor import RayExecutor
+
+    return RayExecutor(compute)

@@ -1,0 +1,84 @@
+"""The metadata stage: the CNN's features are computed once, and the same loop trains a network on them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distlesion.data.batches import Batches
+from distlesion.data.field_encoder import FieldEncoder
+from distlesion.data.store import Pixels
+from distlesion.models.fusion import Fusion, field_values
+from distlesion.models.network import Network
+from distlesion.training import ranks
+from distlesion.training.learner import Learner
+from distlesion.training.loop import train_epochs
+from distlesion.training.losses import class_loss, class_scores
+from distlesion.training.task import Diverged, Lesson, Loss, map_rows
+from distlesion.training.units import Unit
+
+
+def train_fusion(
+    trained: Learner,
+    encoder: FieldEncoder,
+    pixels: Mapping[str, Pixels],
+    fields: Mapping[str, Sequence[Mapping[str, str]]],
+    labels: Mapping[str, np.ndarray],
+) -> list[dict[str, Any]]:
+    """Gives the trained network its `fusion`, and returns the history of that."""
+    network, config, device = trained.network, trained.unit.config, trained.device
+    own = config.metadata
+
+    def inputs(part: str) -> np.ndarray:
+        with trained.autocast():
+            frozen = np.concatenate(map_rows(lambda images, _: network.frozen(images), pixels[part], device))
+        return np.column_stack([frozen, field_values(encoder, fields[part]).numpy()])
+
+    train = dataclasses.replace(
+        config.train,
+        **{name: getattr(own, name) for name in ("epochs", "batch_size", "lr", "schedule")},
+        epoch_size=None,
+        min_epoch_size=0,
+        max_epoch_size=None,
+        step_epochs=10,
+    )
+    unit = dataclasses.replace(trained.unit, config=dataclasses.replace(config, train=train))
+    classes, place = network.architecture.classes, (ranks.rank(), ranks.count())
+    batches = _Vectors(inputs("train"), labels["train"], classes, unit.config, *place)
+    lesson = _Fusing(network, encoder.width, batches, inputs("validation"), labels["validation"], device)
+    learner = Learner(unit, lesson)
+    for _ in train_epochs([learner], lesson):
+        if learner.diverged:
+            raise Diverged("the loss of its metadata network was not finite")
+    learner.load_kept_weights()
+    network.fusion = learner.network
+    return learner.history
+
+
+class _Vectors(Batches):
+    def example(self, row: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.inputs[row], self.labels[row]
+
+
+@dataclasses.dataclass
+class _Fusing(Lesson):
+    network: Network
+    width: int
+    batches: Batches
+    validation: np.ndarray
+    labels: np.ndarray
+    device: torch.device
+
+    def create_network(self, unit: Unit) -> Fusion:
+        return self.network.create_fusion(self.width, unit.config.metadata.shortcut)
+
+    def create_loss(self, unit: Unit) -> Loss:
+        return class_loss(unit.config.train, self.batches.shares, self.device)
+
+    @torch.inference_mode()
+    def validate(self, network: Fusion) -> dict[str, float]:
+        logits: Tensor = network(torch.from_numpy(self.validation).to(self.device))
+        return class_scores(logits.softmax(2).cpu().numpy(), self.labels)

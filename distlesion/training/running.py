@@ -1,0 +1,86 @@
+"""Takes a cohort from its checkpoints, through the loop, to its saved weights and predictions."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from distlesion.data.batches import start_loaders
+from distlesion.data.corpus import Corpus
+from distlesion.reporting.wording import counted
+from distlesion.runs.folder import RunFolder, write_json
+from distlesion.training import checkpoints, ranks
+from distlesion.training.cohorts import Cohort, Event
+from distlesion.training.devices import prepare_device
+from distlesion.training.learner import Learner
+from distlesion.training.loop import train_epochs
+from distlesion.training.task import Diverged, Task
+
+Tell = Callable[[Event], None]
+
+
+def start_cohort(
+    cohort: Cohort, corpus: Corpus, run: RunFolder | None, device: torch.device
+) -> tuple[Task, list[Learner]]:
+    """The learners continue from their checkpoints in `run`, if there is one."""
+    if cohort.loaders:
+        start_loaders()
+    prepare_device(device, cohort.threads)
+    task = cohort.units[0].task(cohort.units[0], corpus, device)
+    return task, [
+        Learner(unit, task, run and run.network(unit.name), unit.name in cohort.compiled)
+        for unit in cohort.units
+    ]
+
+
+def train_cohort(cohort: Cohort, corpus: Corpus, run: RunFolder, device: torch.device, emit: Tell) -> None:
+    """Train whatever is left of the cohort's units, and save their weights and predictions."""
+    units = [unit for unit in cohort.units if not run.network(unit.name).finished]
+    if not units:
+        return
+    task, learners = start_cohort(dataclasses.replace(cohort, units=units), corpus, run, device)
+    tell = emit if ranks.rank() == 0 else lambda event: None
+    _finish([learner for learner in learners if learner.done], task, tell)
+    for active in train_epochs(learners, task, cohort.loaders, tell):
+        for learner in (learner for learner in active if learner.diverged):
+            _give_up(learner, f"its loss was not finite in epoch {learner.epoch}", tell)
+        active = [learner for learner in active if not learner.diverged]
+        if ranks.rank() == 0:
+            with ThreadPoolExecutor(4) as writers:
+                list(writers.map(Learner.save_checkpoint, active))
+        for learner in (learner for learner in active if not learner.done):
+            tell(_epoch_event(learner))
+        _finish([learner for learner in active if learner.done], task, tell)
+
+
+def _finish(learners: Sequence[Learner], task: Task, tell: Tell) -> None:
+    if learners:
+        tell(Event([], note=f"Predicting with {counted(len(learners), 'trained network')} ..."))
+    for learner in learners:
+        learner.load_kept_weights()
+        try:
+            facts = task.finish(learner)
+        except Diverged as error:
+            _give_up(learner, str(error), tell)
+            continue
+        if ranks.rank() == 0:
+            folder = learner.folder
+            checkpoints.save_tensors(folder.weights, checkpoints.to_host(learner.network.state_dict()))
+            tuning = dataclasses.asdict(learner.tuning)
+            write_json(folder.result, {"tuning": tuning, "history": learner.history, **facts})
+            folder.checkpoint.unlink(missing_ok=True)
+        tell(_epoch_event(learner))
+
+
+def _epoch_event(learner: Learner) -> Event:
+    return Event([learner.unit.name], learner.epoch, learner.history[-1])
+
+
+def _give_up(learner: Learner, what: str, tell: Tell) -> None:
+    """Its checkpoint would only lead there again. Without one, its settings are free to change."""
+    learner.folder.checkpoint.unlink(missing_ok=True)
+    remedy = (
+        "lower its train.lr under per_backbone, or leave it out" if learner.unit.members else "lower its lr"
+    )
+    tell(Event([learner.unit.name], failure=f"{what}; {remedy}"))

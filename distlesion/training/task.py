@@ -1,0 +1,70 @@
+"""What the one loop needs to know of a kind of network: its data, its loss, its score and its results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from distlesion.data.batches import Batches
+from distlesion.data.corpus import Corpus
+from distlesion.data.store import Pixels
+from distlesion.models.network import inference_batch
+from distlesion.training import ranks
+from distlesion.training.units import Unit
+
+if TYPE_CHECKING:
+    from distlesion.training.learner import Learner
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class Diverged(Exception):
+    """A network's numbers are no longer finite."""
+
+
+class Lesson(ABC):
+    """Enough to train. A cohort's units share one."""
+
+    batches: Batches
+    device: torch.device
+
+    @abstractmethod
+    def create_network(self, unit: Unit) -> nn.Module:
+        """On the CPU. Parameters named trunk.* learn at `train.trunk_lr` times the rate."""
+
+    @abstractmethod
+    def create_loss(self, unit: Unit) -> Loss:
+        """Of outputs and targets. It may be part of a CUDA graph, so it must not wait for the device."""
+
+    @abstractmethod
+    def validate(self, network: Any) -> dict[str, float]:
+        """validation_loss and the unit's score."""
+
+
+class Task(Lesson):
+    """A lesson on a run's images, whose results are saved."""
+
+    def __init__(self, unit: Unit, corpus: Corpus, device: torch.device) -> None:
+        self.corpus, self.device = corpus, device
+
+    @abstractmethod
+    def finish(self, learner: "Learner") -> dict[str, Any]:
+        """Predict with the kept weights into `folder.predictions`. Returns facts for result.json."""
+
+
+def map_rows(
+    function: Callable[[Tensor, range], Tensor], pixels: Pixels, device: torch.device
+) -> list[np.ndarray]:
+    """`function(images, their rows)` for each batch: every row exactly once, whatever the number of ranks."""
+    size = inference_batch(device)
+    runs = list(pixels.runs(size, size * 256**2))
+    with torch.inference_mode():
+        mine = [
+            function(torch.from_numpy(pixels.stack(rows)).to(device), rows)
+            for rows in runs[ranks.rank() :: ranks.count()]
+        ]
+    parts = ranks.gather([part.cpu().numpy() for part in mine])
+    return [parts[index % len(parts)][index // len(parts)] for index in range(len(runs))]
