@@ -6,6 +6,7 @@ from typing import Any
 import timm
 from safetensors import safe_open
 
+from distlesion.models import light_cnn  # noqa: F401  (registers its two backbones)
 from distlesion.models.weights import MissingWeights, find_weights, full_name
 
 
