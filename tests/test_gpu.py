@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from test_isic2019 import SETTINGS, annotated, assert_same_weights, reported_test_rows  # noqa: F401
 from test_loop import dropout  # noqa: F401
 from training_support import Bench, Stop, stop_after
 
+import distlesion
 from distlesion.runs.folder import read_json
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -68,3 +70,21 @@ def test_compiled_steps_follow_eager_steps(bench):
     settings = ("grid.heads=[soft]", "train.precision=fp32", "train.epochs=2")
     runs = [bench.train("compiled", *settings, compile=True), bench.train("eager", *settings)]
     np.testing.assert_allclose(*(bench.predictions(run, "test_resnet/soft") for run in runs), atol=0.01)
+
+
+def test_the_segmenter_and_metadata_stages_equal_eager_steps_and_a_cpu_reproduces_them(annotated, tmp_path):  # noqa: F811
+    settings = [setting for setting in SETTINGS if setting != "compute.device=cpu"]
+    graphed, eager = (
+        distlesion.train(
+            "isic2019-small",
+            annotated,
+            tmp_path / graphs,
+            [*settings, "compute.cpus=1", f"compute.cuda_graphs={graphs}"],
+        ).path
+        for graphs in ("true", "false")
+    )
+    assert_same_weights(graphed, eager)
+    rows, files = reported_test_rows(graphed, annotated)
+    found = distlesion.predict(graphed, files, settings=["device=cpu"], metadata=annotated / "metadata.csv")
+    expected = [[float(row[name]) for name in found.classes] for row in rows]
+    np.testing.assert_allclose(found.probabilities, expected, atol=1e-4)

@@ -25,30 +25,39 @@ class Outcome:
     probabilities: dict[str, np.ndarray]  # the final model's, for those rows
 
 
-def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outcome:
+class MemberPredictions:
     """Under k-fold, a member is its folds' mean on test rows, and elsewhere the fold that left it out."""
-    folds: dict[Member, list[Unit]] = defaultdict(list)
-    for unit in units:
-        for member in unit.members:
-            folds[member].append(unit)
-    held_out = {fold: split.part("validation", fold) for fold in split.folds}
-    rows = {"validation": [row for part in held_out.values() for row in part], "test": split.part("test")}
 
-    def read(member: Member, unit: Unit, rows: list[SplitRow], variant: str) -> np.ndarray:
-        images = [row.image for row in rows]
-        return read_predictions(run.network(unit.name).predictions, images, member.head, variant)
+    def __init__(self, units: Sequence[Unit], split: Split, run: RunFolder) -> None:
+        self._run, self._folds = run, defaultdict(list)
+        for unit in units:
+            for member in unit.members:
+                self._folds[member].append(unit)
+        self._held_out = {fold: split.part("validation", fold) for fold in split.folds}
+        self.members = list(self._folds)
+        self.rows = {
+            "validation": [row for part in self._held_out.values() for row in part],
+            "test": split.part("test"),
+        }
 
-    def members(part: str, variant: str = "") -> np.ndarray:
-        if part == "test":
-            return np.stack([np.mean([read(m, u, rows[part], variant) for u in folds[m]], 0) for m in folds])
-        return np.stack(
-            [np.concatenate([read(m, u, held_out[u.fold], variant) for u in folds[m]]) for m in folds]
-        )
+    def read(self, part: str, variant: str = "") -> np.ndarray:
+        """(members, rows, classes)"""
 
-    parts = {part: Rows(members(part), split.labels(rows[part])) for part in rows}
+        def of(member: Member, unit: Unit) -> np.ndarray:
+            images = [row.image for row in (self.rows[part] if part == "test" else self._held_out[unit.fold])]
+            return read_predictions(self._run.network(unit.name).predictions, images, member.head, variant)
+
+        folds = ([of(member, unit) for unit in units] for member, units in self._folds.items())
+        return np.stack([np.mean(own, 0) if part == "test" else np.concatenate(own) for own in folds])
+
+
+def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outcome:
+    members = MemberPredictions(units, split, run)
+    rows = members.rows
+    parts = {part: Rows(members.read(part), split.labels(rows[part])) for part in rows}
     config, fitting = units[0].config, parts["validation"]
     ensemble = fit_ensemble(
-        list(folds), fitting.probabilities, fitting.labels, config.ensemble.statistic, config.seed
+        members.members, fitting.probabilities, fitting.labels, config.ensemble.statistic, config.seed
     )
     metrics = summarise(ensemble, split.classes, **parts)
     final = {part: ensemble.predict(parts[part].probabilities)["chi2"] for part in rows}
@@ -57,7 +66,7 @@ def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outco
     variants = [variant for variant in saved[0] if all(variant in own for own in saved)]
     metrics["without"] = {
         part: gains_over(
-            {variant: np.tensordot(ensemble.weights, members(part, variant), 1) for variant in variants},
+            {variant: np.tensordot(ensemble.weights, members.read(part, variant), 1) for variant in variants},
             final[part],
             parts[part].labels,
             rows[part],
@@ -71,4 +80,4 @@ def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outco
         metrics["segmenter"] = {"size": config.segment.size} | {
             part: dice_of(split.part(part, segmenter.fold), dice) for part in rows
         }
-    return Outcome(dict(zip(folds, ensemble.weights.tolist(), strict=True)), metrics, rows, final)
+    return Outcome(dict(zip(members.members, ensemble.weights.tolist(), strict=True)), metrics, rows, final)

@@ -32,24 +32,27 @@ def find_copies(pictures: Sequence[Fingerprint], work: Workspace) -> list[Pair]:
     if len(pictures) < 2:
         return []
 
-    def alike(pairs: Sequence[Pair]) -> np.ndarray:
-        return _alike(*(np.stack([pictures[i].thumbnail for i in side]) for side in zip(*pairs, strict=True)))
-
-    chunks = work.chunks("Comparing thumbnails", _near(pictures, work))
-    candidates = [pair for chunk in chunks for pair in compress(chunk, alike(chunk))]
+    thumbnails = [picture.thumbnail for picture in pictures]
+    candidates = alike_pairs(thumbnails, work)
     grain = compare("Confirming copies", pictures, candidates, _grey, _shared_grain, work)
     sets, links = DisjointSet(range(len(pictures))), []
     for a, b in candidates:
         # The two sets' representatives must be alike as well, or a series of look-alikes would chain.
-        if grain[a, b][0] >= MIN_GRAIN and sets[a] != sets[b] and alike([(sets[a], sets[b])])[0]:
+        if grain[a, b][0] >= MIN_GRAIN and sets[a] != sets[b] and _alike(thumbnails, [(sets[a], sets[b])])[0]:
             sets.merge(a, b)
             links.append((a, b))
     return links
 
 
-def _near(pictures: Sequence[Fingerprint], work: Workspace) -> list[Pair]:
+def alike_pairs(thumbnails: Sequence[np.ndarray], work: Workspace) -> list[Pair]:
+    """Pairs that their thumbnails cannot tell apart, closest first."""
+    chunks = work.chunks("Comparing thumbnails", _near(thumbnails, work))
+    return [pair for chunk in chunks for pair in compress(chunk, _alike(thumbnails, chunk))]
+
+
+def _near(thumbnails: Sequence[np.ndarray], work: Workspace) -> list[Pair]:
     """Pairs with nearly the same signature, closest first."""
-    chunks = work.chunks("Finding copies", [picture.thumbnail for picture in pictures], 2048)
+    chunks = work.chunks("Finding copies", thumbnails, 2048)
     signatures = np.concatenate([_signatures(np.stack(chunk)) for chunk in chunks])
     # The search is approximate (eps), which keeps it fast. It reliably finds a neighbour that is much
     # nearer than the rest, as a copy is.
@@ -61,8 +64,9 @@ def _near(pictures: Sequence[Fingerprint], work: Workspace) -> list[Pair]:
     return list(dict.fromkeys((min(a, b), max(a, b)) for a, b in pairs.tolist() if a != b))
 
 
-def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For two stacks of thumbnails, whether each pair agrees in colour, at every pixel and in fine detail."""
+def _alike(thumbnails: Sequence[np.ndarray], pairs: Sequence[Pair]) -> np.ndarray:
+    """Whether each pair agrees in colour, at every pixel and in fine detail."""
+    first, second = (np.stack([thumbnails[i] for i in side]) for side in zip(*pairs, strict=True))
     grey, other = first @ _LUMA, second @ _LUMA
     copies = np.zeros(len(first), bool)
     for turn in range(8):

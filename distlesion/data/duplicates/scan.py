@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +35,15 @@ def scan(paths: Sequence[Path], embedder: Embedder | None, work: Workspace) -> l
     return [
         found for chunk in work.chunks("Checking images", paths) for found in _scan(chunk, embedder, work)
     ]
+
+
+def known_thumbnails(digests: Iterable[str], work: Workspace) -> dict[str, np.ndarray]:
+    """Of those of the files that an audit on this machine has seen."""
+    return {digest: _thumbnail(record) for digest, record in work.recall("fingerprint", digests).items()}
+
+
+def _thumbnail(record: bytes) -> np.ndarray:
+    return np.ndarray((THUMBNAIL, THUMBNAIL, 3), np.uint8, record, _HEADER.size)
 
 
 def reopen(path: Path, digest: str) -> Image.Image:
@@ -82,9 +91,8 @@ def _scan(paths: Sequence[Path], embedder: Embedder | None, work: Workspace) -> 
         if digest not in records:
             return str(measured[digest])
         pixels, large = _HEADER.unpack_from(records[digest])
-        thumbnail = np.ndarray((THUMBNAIL, THUMBNAIL, 3), np.uint8, records[digest], _HEADER.size)
         embedding = np.frombuffer(vectors[digest], np.float16) if digest in vectors else None
-        return Fingerprint(path, digest, pixels.hex(), large, thumbnail, embedding)
+        return Fingerprint(path, digest, pixels.hex(), large, _thumbnail(records[digest]), embedding)
 
     return list(map(result, paths, digests))
 

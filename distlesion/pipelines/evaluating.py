@@ -1,0 +1,40 @@
+"""`evaluate`: a finished run's score on other labelled images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from distlesion.data.audit import audit
+from distlesion.data.fields import absent_fields, patient_fields
+from distlesion.data.reader import read_manifest
+from distlesion.display import Display
+from distlesion.inference.model import SavedModel
+from distlesion.inference.prediction import predict_files
+from distlesion.pipelines.intake import check_files
+from distlesion.pipelines.outside import check_folder, join_classes, leave_out_seen
+from distlesion.reporting.evaluation import save_evaluation
+from distlesion.runs.folder import RunFolder
+from distlesion.schema import EvaluateConfig
+
+
+def evaluate_images(
+    run: RunFolder, data: Sequence[str | Path], out: Path, config: EvaluateConfig
+) -> dict[str, Any]:
+    model = SavedModel.load(run)
+    check_folder(out)
+    manifest = join_classes(read_manifest(data, replace(config.data, keep_split=False)), model.classes)
+    with Display() as display:
+        for note in manifest.notes:
+            display.say(note)
+        found = audit(manifest, download=False, progress=display.progress)
+        check_files(found.problems, config.data, display)
+        outside = leave_out_seen(found, run, display)
+        fields = list(patient_fields(outside.samples, model.fields, []).values())
+        if absent := absent_fields(fields, model.fields):
+            outside.notes.append(f"The data gives no {' or '.join(absent)}, which the model could use.")
+            display.say(outside.notes[-1])
+        files, progress = [sample.path for sample in outside.samples], partial(display.progress, "Predicting")
+        predictions = predict_files(run, model, files, fields, config, progress)
+    return save_evaluation(out, run, outside, predictions, synthetic=model.synthetic or found.synthetic)

@@ -1,0 +1,78 @@
+"""An outside test set: its classes joined to a model's, and the images that the model has seen left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from distlesion.data.audit import Audit
+from distlesion.data.duplicates.copies import alike_pairs
+from distlesion.data.duplicates.scan import known_thumbnails
+from distlesion.data.duplicates.workspace import workspace
+from distlesion.data.manifest import Manifest, Sample
+from distlesion.data.names import some
+from distlesion.display import Display
+from distlesion.errors import UserError
+from distlesion.reporting.wording import counted
+from distlesion.runs.folder import RunFolder, read_json
+
+
+@dataclass(frozen=True)
+class Outside:
+    samples: list[Sample]
+    groups: list[str]
+    seen: dict[str, str]  # each image that was left out, and the run's image that it or its group repeats
+    notes: list[str]
+
+
+def check_folder(out: Path) -> None:
+    """An evaluation may replace an earlier one, and nothing else."""
+    earlier = (out / "metrics.json").is_file() and "left_out" in read_json(out / "metrics.json")
+    if out.is_file() or (not earlier and any(not path.name.startswith(".") for path in out.glob("*"))):
+        raise UserError(f"{out} is not empty and was not written by `evaluate`; choose another --out.")
+
+
+def join_classes(manifest: Manifest, classes: Sequence[str]) -> Manifest:
+    """By name, in any case."""
+    names = {name.casefold(): name for name in classes}
+    labels = {sample.label for sample in manifest.samples}
+    joined = {label: label if label in classes else names.get(label.casefold(), "") for label in labels}
+    if foreign := sorted(label for label, name in joined.items() if not name):
+        raise UserError(
+            f"The model has no class {some(foreign)}; its classes are {', '.join(classes)}. Rename with "
+            f"'data.label_map={{{foreign[0]}: CLASS}}', or write null there to leave those images out."
+        )
+    return replace(manifest, samples=[replace(s, label=joined[s.label]) for s in manifest.samples])
+
+
+def leave_out_seen(found: Audit, run: RunFolder, display: Display) -> Outside:
+    """Copies of the run's training and validation images go, and so do their groups."""
+    used = {row.sha256: row.image for row in run.read_split().rows if row.split != "test"}
+    repeats = {digest: used[digest] for digest in found.digests if digest in used}
+    with workspace(display.progress) as work:
+        old, new = known_thumbnails(used, work), known_thumbnails(set(found.digests) - set(used), work)
+        digests = [*old, *new]
+        for a, b in alike_pairs([*old.values(), *new.values()], work) if old and new else []:
+            if a < len(old) <= b:
+                repeats.setdefault(digests[b], used[digests[a]])
+    rows = list(zip(found.samples, found.digests, found.groups, strict=True))
+    tainted = {group: repeats[digest] for _, digest, group in rows if digest in repeats}
+    seen = {s.image: repeats.get(digest, tainted[group]) for s, digest, group in rows if group in tainted}
+    if len(seen) == len(rows):
+        raise UserError(
+            "Every image repeats one that the model learned from, or its lesion or patient; give other data."
+        )
+    notes = []
+    if seen:
+        notes.append(
+            f"{counted(len(seen), 'image')} repeat the run's training or validation images, or share a lesion "
+            f"or patient with one that does, and are left out: {some(list(seen))}."
+        )
+    if len(old) < len(used):
+        notes.append(
+            "The run's own images were not audited on this machine, so only identical files were recognised; "
+            "run `distlesion audit` on them first to find resized and recompressed copies too."
+        )
+    for note in notes:
+        display.say(note)
+    kept = [(sample, group) for sample, _, group in rows if group not in tainted]
+    return Outside([sample for sample, _ in kept], [group for _, group in kept], seen, notes)
