@@ -58,9 +58,7 @@ def leave_out_seen(found: Audit, run: RunFolder, display: Display) -> Outside:
     tainted = {group: repeats[digest] for _, digest, group in rows if digest in repeats}
     seen = {s.image: repeats.get(digest, tainted[group]) for s, digest, group in rows if group in tainted}
     if len(seen) == len(rows):
-        raise UserError(
-            "Every image repeats one that the model learned from, or its lesion or patient; give other data."
-        )
+        raise UserError("The model has learned from all of these images or their lesions; give other data.")
     notes = []
     if seen:
         notes.append(
