@@ -16,3 +16,5 @@ train:
   logit_adjust: 0
 study:
   conditions: [imbalanced, imbalanced-augmented, balanced, balanced-augmented]
+  shallow: [svm, forest, hybrid]
+tune: {backbones: [proposed_cnn]}

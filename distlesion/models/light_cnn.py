@@ -1,5 +1,6 @@
 """The light CNN study's two networks, up to their last hidden layer. Importing this tells timm of them."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -67,5 +68,5 @@ def basic_cnn(img_size: int = 128, **_: Any) -> LightCnn:
 def proposed_cnn(img_size: int = 128, **_: Any) -> LightCnn:
     widths = PROPOSED_WIDTHS
     blocks = [_block(3, widths[0], True, GaussianNoise())]
-    blocks += [_block(inputs, channels, True) for inputs, channels in zip(widths, widths[1:], strict=False)]
+    blocks += [_block(inputs, channels, True) for inputs, channels in pairwise(widths)]
     return LightCnn(blocks, widths[-1], img_size, dense=1)

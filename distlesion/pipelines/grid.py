@@ -1,4 +1,4 @@
-"""Backbones x heads, ensembled by Chi2 weights: audit, split, segment, train, combine, report."""
+"""Backbones x heads, ensembled by Chi2 weights: audit, split, segment, train, compare, combine, report."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +11,7 @@ from distlesion.pipelines.intake import audit_and_split, preview
 from distlesion.pipelines.lesions import cut_to_lesions, gather_corpus, remove_cut_images
 from distlesion.pipelines.results import save_results
 from distlesion.pipelines.stages import Result, Stages
+from distlesion.pipelines.study import Study
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.runs.resume import saved_config
 from distlesion.schema import Config
@@ -22,38 +23,44 @@ def train_grid(
 ) -> Result:
     stages = Stages(config, out, all_units, dry_run)
     run, display = stages.run, stages.display
+    classifiers = [unit for unit in stages.units if unit.members]
+    study = Study(config, classifiers)
     manifest = read_manifest(data, config.data)
     with stages:
         if dry_run:
             corpus = gather_corpus(*preview(manifest, config, run, display), config, display, dry_run)
-            return Result(run.path, stages.plan(corpus).describe())
+            return Result(run.path, stages.plan(corpus).describe() + study.describe(corpus.split))
 
         stages.fetch_weights(stages.units)
         audit, split = audit_and_split(manifest, config, run, display)
         plan = stages.plan(corpus := gather_corpus(audit, split, config, display))
-        classifiers = [unit for unit in stages.units if unit.members]
-        if not plan.pending and _is_complete(run, config, classifiers):
+        described = plan.describe() + (shallow := study.describe(split))
+        if not plan.pending and _is_complete(run, study, classifiers):
             display.say("Every member has finished; there is nothing left to train.")
-            return Result(run.path, plan.describe(), read_json(run.metrics))
+            return Result(run.path, described, read_json(run.metrics))
         stages.begin(plan)
+        if shallow:
+            display.say(shallow.lstrip())
 
         corpus = cut_to_lesions(stages, corpus)
         if trained := stages.train(classifiers, corpus):
+            compared = study.run(stages, trained, corpus)
             outcome = stages.executor.call(ensemble_units, trained, split, run)
-            metrics = save_results(run, config, trained, split, audit, outcome, stages.facts(recipe))
+            metrics = save_results(
+                run, config, trained, split, audit, outcome, stages.facts(recipe), compared
+            )
         stages.raise_failures(has_model=bool(trained))
         remove_cut_images(corpus, classifiers)
-    return Result(run.path, plan.describe(), metrics)
+    return Result(run.path, described, metrics)
 
 
-def _is_complete(run: RunFolder, config: Config, units: Sequence[Unit]) -> bool:
+def _is_complete(run: RunFolder, study: Study, units: Sequence[Unit]) -> bool:
     """Whether the run's results are whole, and those of exactly these units."""
     try:
         SavedModel.load(run)
-        facts, saved = read_json(run.metrics)["run"], saved_config(run)
+        metrics, saved = read_json(run.metrics), saved_config(run)
+        networks = set(metrics["run"]["networks"])
     except (KeyError, OSError, UserError):
         return False
-    same_units = (
-        set(facts["networks"]) == {unit.name for unit in units} == {u.name for u in list_units(saved)}
-    )
-    return same_units and saved.study == config.study and run.report.is_file() and run.predictions.is_file()
+    same_units = networks == {unit.name for unit in units} == {u.name for u in list_units(saved)}
+    return same_units and study.is_complete(metrics) and run.report.is_file() and run.predictions.is_file()

@@ -17,6 +17,7 @@ from distlesion.pipelines.ensembling import Outcome
 from distlesion.reporting.report import render_report
 from distlesion.runs.folder import RunFolder, read_json, write_json
 from distlesion.schema import Config
+from distlesion.study.tables import write_tables
 from distlesion.training.units import Unit
 
 
@@ -28,6 +29,7 @@ def save_results(
     audit: Audit,
     outcome: Outcome,
     facts: dict[str, Any],
+    study: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Returns the content of metrics.json, which is written last."""
     results = {unit.name: read_json(run.network(unit.name).result) for unit in units}
@@ -48,6 +50,9 @@ def save_results(
         "networks": {name: result["tuning"] for name, result in results.items()},
     }
     metrics = outcome.metrics | {"synthetic": audit.synthetic, "classes": split.classes, "run": facts}
+    if study:
+        metrics["study"] = study
+        write_tables(run, study, audit.synthetic)
 
     SavedModel.of(run, units, outcome.weights, split.classes, len(split.folds), audit.synthetic).save(run)
     rows = [(part, row) for part, rows in outcome.rows.items() for row in rows]

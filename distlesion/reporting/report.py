@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from distlesion.reporting import wording
 from distlesion.reporting.charts import learning_charts, roc_charts
 from distlesion.reporting.duplicates import duplicate_sets
+from distlesion.reporting.pages import render_page
 
 
 def render_report(
@@ -32,19 +32,14 @@ def render_report(
         for name, own in metrics["combiners"].items()
     }
     duplicates = duplicate_sets(audit, image_paths)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("distlesion.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {function.__name__: function for function in wording.FILTERS}
-    return environment.get_template("report.html").render(
+    return render_page(
+        "report.html",
         metrics,
         beats_chance=test["balanced_accuracy"] > 1 / len(counts) + wording.TIE,
         one_image=one_image,
         staged=metrics.get("segmenter") or metrics.get("without", {}).get("test"),
+        study=metrics.get("study"),
+        endings=sorted({name.rpartition("/")[2] for name in metrics["members"]}),
         leads=leads,
         beaten_by=sum(lead < -wording.TIE for lead in leads.values()),
         chi2_verdict=wording.chi2_verdict(leads, one_image),

@@ -54,4 +54,19 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:,.0f} days"
 
 
-FILTERS: list[Callable[..., str]] = [percent, decimal, points, signed, versus, number, counted, duration]
+def choices(chosen: list[dict[str, object]]) -> str:
+    """The settings that validation chose, for each fold."""
+    return "; ".join(", ".join(f"{key} {value}" for key, value in fold.items()) for fold in chosen)
+
+
+FILTERS: list[Callable[..., str]] = [
+    percent,
+    decimal,
+    points,
+    signed,
+    versus,
+    number,
+    counted,
+    duration,
+    choices,
+]

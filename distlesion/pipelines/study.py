@@ -1,0 +1,92 @@
+"""The study's stage of the grid pipeline: fits the shallow models, and compares them with the CNNs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from distlesion.data.corpus import Corpus
+from distlesion.data.splits import Split
+from distlesion.errors import UserError
+from distlesion.pipelines.stages import Stages
+from distlesion.reporting.wording import counted
+from distlesion.schema import Config
+from distlesion.study.comparison import compare
+from distlesion.study.shallow import Shallow, fit_shallow, list_shallow
+from distlesion.training.units import Unit
+
+_REBALANCING = ("balance", "logit_adjust", "class_weights")
+
+
+class Study:
+    """Without `study.conditions` it has nothing to do."""
+
+    def __init__(self, config: Config, units: Sequence[Unit]) -> None:
+        config.study.check()
+        for train in (unit.config.train for unit in units if unit.condition.startswith("imbalanced")):
+            if rebalancing := [f"train.{key}=0" for key in _REBALANCING if getattr(train, key)]:
+                raise UserError(
+                    f"An imbalanced condition must not rebalance the classes; set {' '.join(rebalancing)}."
+                )
+        self.config, self.shallow = config, list_shallow(config, units)
+
+    def describe(self, split: Split) -> str:
+        """The lines that follow the plan."""
+        if not self.shallow:
+            return ""
+        lines = [f"{len(self.shallow)} to compare with the CNNs; their time is not estimated"]
+        for model in self.config.study.shallow:
+            own = [each for each in self.shallow if each.model == model]
+            conditions = ", ".join(dict.fromkeys(each.unit.condition for each in own))
+            images = counted(max(len(each.rows(split)["train"]) for each in own), "image")
+            memory = max(each.memory(split) for each in own) / 1e9
+            needs = f"up to {images} at {own[0].side} px" + f", {memory:.1f} GB each" * (memory >= 0.1)
+            lines.append(f"{model}: {conditions} ({needs})")
+        return f"\n{'Shallow':<9}" + f"\n{'':<9}".join(lines)
+
+    def is_complete(self, metrics: dict[str, Any]) -> bool:
+        """Whether these are the results of exactly this study, with every model in them."""
+        if not self.config.study.conditions:
+            return True
+        saved = metrics.get("study") or {}
+        return saved.get("settings") == asdict(self.config.study) and not saved["failed"]
+
+    def run(self, stages: Stages, trained: Sequence[Unit], corpus: Corpus) -> dict[str, Any] | None:
+        """Fit what is left. Returns `study` of metrics.json, and adds its failures to those of `stages`."""
+        if not self.config.study.conditions:
+            return None
+        failed = {
+            each.name: f"its features come from {each.unit.name}, which failed"
+            for each in self.shallow
+            if each.model == "hybrid" and each.unit not in trained
+        }
+        folders = {each: each.folder(stages.run, corpus) for each in self.shallow if each.name not in failed}
+        pending = [
+            each for each, own in folders.items() if not (own.result.is_file() and own.predictions.is_file())
+        ]
+        failed |= _fit_all(stages, pending, corpus)
+        stages.failed |= failed
+        folders = {each: folder for each, folder in folders.items() if each.name not in failed}
+        return compare(self.config, corpus.split, stages.run, trained, folders, failed)
+
+
+def _fit_all(stages: Stages, pending: list[Shallow], corpus: Corpus) -> dict[str, str]:
+    """The longest go first. Returns the reason for each that failed."""
+    if not pending:
+        return {}
+    for decoder in {each.unit.decoder for each in pending}:
+        stages.decode(decoder, corpus)
+    pending = sorted(pending, key=lambda each: -len(each.rows(corpus.split)["train"]) * each.views)
+    progress = partial(stages.display.progress, "Fitting the shallow models")
+    ended: dict[str, str | None] = {}
+    progress(0, len(pending))
+    try:
+        for name, failure in stages.executor.map(partial(fit_shallow, corpus, stages.run), pending):
+            ended[name] = failure
+            stages.display.say(f"{name} failed: {failure}" if failure else f"{name} is fitted")
+            stages.run.write_seconds(stages.seconds)
+            progress(len(ended), len(pending))
+    except Exception as error:  # a lost worker must not cost the CNNs their model and report
+        lost = f"the stage stopped ({type(error).__name__}); if memory ran out, lower study.max_images"
+        ended = {each.name: lost for each in pending} | ended
+    return {name: failure for name, failure in ended.items() if failure}
