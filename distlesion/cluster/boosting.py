@@ -22,7 +22,7 @@ def fit_boosters(fits: Sequence[Fit], actors: int) -> list[xgboost.Booster]:
         raise TrainingError(f"The classifier could not be fitted ({cause}); the U-Net is kept.") from None
     finally:
         ray.kill(owner)
-    return [xgboost.Booster({"nthread": 1}, model_file=model) for model in models]
+    return [xgboost.Booster({"nthread": 1}, model_file=bytearray(model)) for model in models]
 
 
 class _Owner:

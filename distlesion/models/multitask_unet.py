@@ -22,7 +22,7 @@ def _block(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class MultitaskUNet(nn.Module):
-    """Takes uint8 scans (N, H, W, 1) of any size, and gives logits (N, outputs + half_size, H, W).
+    """Takes uint8 scans (N, H, W, 1) of any size, and gives logits (N, H, W, outputs + half_size).
 
     The last `half_size` outputs come from the decoder's level at half size. Each of their logits fills
     2x2 pixels, so that their cross-entropy with a full mask equals that with the mask at half size.
@@ -55,7 +55,7 @@ class MultitaskUNet(nn.Module):
         logits = (
             torch.cat([self.head(x), _doubled(self.half_head(half))], 1) if self.half_head else self.head(x)
         )
-        return logits[..., :height, :width].float()
+        return logits.permute(0, 2, 3, 1)[:, :height, :width].float()
 
 
 def _doubled(x: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def measure_features(masks: Mapping[str, np.ndarray], pitch: Pitch, oct: OctConf
     found = {}
     for name in {structure for structure, _ in definitions.values()} & masks.keys():
         if oct.structures[name] == "cells":
-            found[name] = measure_cells(label_cells(masks[name], pitch, oct.split_cells), pitch)
+            found[name] = measure_cells(label_cells(masks[name].clip(0), pitch, oct.split_cells), pitch)
         else:
             of_kind = measure_layer if oct.structures[name] == "layer" else measure_region
             found[name] = of_kind(masks[name] > 0, pitch)
@@ -64,7 +64,7 @@ def _undulation(rows: np.ndarray, pitch: Pitch) -> float:
 
 
 def label_cells(mask: np.ndarray, pitch: Pitch, split: bool, neck: float = NECK) -> np.ndarray:
-    """A number for each cell. A mask that numbers its cells is believed, and a plain one is split at necks."""
+    """A number for each cell. A mask that numbers them is believed, and a plain one is split at necks."""
     clumps = measure.label(mask, connectivity=1)
     if not split or not mask.any() or mask[mask > 0].min() < mask.max():
         return clumps

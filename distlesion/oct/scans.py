@@ -99,7 +99,8 @@ def _pitch(image: str, fields: Mapping[str, str], given: PitchSettings) -> Pitch
         if size is None or not size > 0:
             raise UserError(
                 f"{image} has no {name}{'' if size is None else ' above 0'}; give micrometres per pixel "
-                f"in a column {name} of its table, or for all scans as oct.{name}."
+                f"in a column {name} of its table (for predict, --metadata TABLE), "
+                f"or for all scans as oct.{name}."
             )
         sizes.append(size)
     return Pitch(*sizes)

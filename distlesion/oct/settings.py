@@ -14,7 +14,7 @@ MEASURES = {
     "region": {"area": 2, "count": 0, "largest_area": 2, "height": 1, "width": 1},
 }
 BACKGROUND, IGNORE = "background", "ignore"  # what a legend may name besides structures
-_TAKEN = ("image", "label", "patient", "split", "unit", "prediction", "error", "file")
+_TAKEN = ("image", "label", "patient", "split", "unit", "synthetic", "prediction", "error", "file")
 
 
 @dataclass
@@ -75,7 +75,7 @@ class OctConfig(PitchSettings):
 
     def check(self) -> None:
         """Refuse declarations that do not fit together."""
-        _check_names("oct.structures", list(self.structures), (BACKGROUND, IGNORE))
+        _check_names("oct.structures", list(self.structures), (BACKGROUND, IGNORE, "image"))
         _check_names("oct.features", list(self.features), _TAKEN)
         if not self.features:
             raise UserError("oct.features is empty; declare some, as in {melanin_area: melanin.area}.")

@@ -1,0 +1,139 @@
+"""Reads and audits a user's OCT data, whichever stage it starts from."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from distlesion.data import folders
+from distlesion.data.audit import Audit, audit
+from distlesion.data.corpus import digest_of
+from distlesion.data.discover import absolute, find_images
+from distlesion.data.images import BadImage
+from distlesion.data.manifest import Manifest, Problem, Sample
+from distlesion.data.names import some, tally
+from distlesion.data.reader import read_manifest
+from distlesion.data.settings import ReaderSettings
+from distlesion.display import Display
+from distlesion.errors import UserError
+from distlesion.oct.masks import Masks, find_masks, name_mask, read_masks
+from distlesion.oct.scans import Scan, list_scans, read_scan
+from distlesion.oct.settings import OctConfig, PitchSettings
+from distlesion.oct.tables import feature_values, read_rows
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A scan whose files could be read."""
+
+    scan: Scan
+    digest: str  # of its pixels and masks
+    structures: tuple[str, ...]  # those that it is annotated for
+
+
+@dataclass(frozen=True)
+class Intake:
+    audit: Audit  # with a sample for each page
+    scans: dict[str, Checked] = field(default_factory=dict)
+    values: dict[str, list[float]] = field(default_factory=dict)  # from a table of features instead
+
+
+def open_scan(scan: Scan, oct: OctConfig) -> tuple[np.ndarray | None, Masks]:
+    pixels = read_scan(scan.page) if scan.page else None
+    return pixels, read_masks(scan, oct, None if pixels is None else pixels.shape)
+
+
+def content_digest(pixels: np.ndarray | None, masks: Masks) -> str:
+    arrays = sorted(masks.items()) + ([] if pixels is None else [("", pixels)])
+    return digest_of([(name, a.shape, hashlib.sha256(a.tobytes()).hexdigest()) for name, a in arrays])
+
+
+def sort_files(places: Iterable[Path], oct: OctConfig) -> tuple[set[Path], set[Path]]:
+    """The scans and the masks in folders. A mask may lie beside its scan, as 7_nuclei.png beside 7.png."""
+    found = [folders.scan(place) for place in dict.fromkeys(places)]
+    images, masks = {p for f in found for p in f.images}, {p for f in found for p in f.masks}
+    stems = {path.stem for path in images}
+    masks |= {path for path in images if name_mask(path, oct.structures)[1].stem in stems - {path.stem}}
+    return images - masks, masks
+
+
+def read_data(
+    data: Sequence[str | Path],
+    settings: ReaderSettings,
+    oct: OctConfig,
+    given: PitchSettings,
+    display: Display,
+) -> Intake:
+    if oct.start == "features":
+        return _from_features(read_rows(data, settings), oct, display)
+    homes = [path if path.is_dir() else path.parent for path in map(absolute, data) if path.exists()]
+    images, files = sort_files(homes + [absolute(place) for place in [settings.images] if place], oct)
+    files = set(find_images([settings.masks])) if settings.masks else files
+    has_scans = oct.start == "scans" or bool(images - files)
+    manifest = read_manifest(data, settings) if has_scans else read_rows(data, settings)
+    manifest.samples = [replace(sample, mask=None) for sample in manifest.samples if sample.path not in files]
+    manifest.notes = [note for note in manifest.notes if " files are masks; " not in note]
+    manifest.unlisted = [path for path in manifest.unlisted if path not in files]
+    paths = [sample.path for sample in manifest.samples]
+    masks = find_masks([*paths, *sorted(images - files - set(paths))], sorted(files), oct)
+    if unmatched := sorted(map(str, files - {file for own in masks.values() for file in own.values()})):
+        manifest.notes.append(f"Masks that fit no scan, or share one with another: {some(unmatched, 3)}.")
+    found = _audit(manifest, has_scans, display)
+
+    def check(sample: Sample) -> list[Checked] | Problem:
+        try:
+            path = sample.path if has_scans else None
+            scans = list_scans(sample.image, path, masks[sample.path], sample.fields, oct, given)
+            opened = ((scan, *open_scan(scan, oct)) for scan in scans)
+            pages = [Checked(scan, content_digest(pixels, own), tuple(own)) for scan, pixels, own in opened]
+            if not (pages := [page for page in pages if page.structures or oct.start == "scans"]):
+                raise BadImage("has no mask, which oct.start=masks needs")
+        except BadImage as error:
+            return Problem(str(sample.path) if has_scans else sample.image, str(error))
+        return pages
+
+    with ThreadPoolExecutor(4) as pool:
+        return _by_page(found, list(pool.map(check, found.samples)), display)
+
+
+def _audit(manifest: Manifest, has_scans: bool, display: Display) -> Audit:
+    for note in manifest.notes:
+        display.say(note)
+    return audit(replace(manifest, tables_only=not has_scans), retakes=False, progress=display.progress)
+
+
+def _by_page(found: Audit, results: Sequence[list[Checked] | Problem], display: Display) -> Intake:
+    """A file's pages share its label, patient and group."""
+    samples, digests, groups, scans = [], [], [], {}
+    for n, pages in enumerate(results):
+        for page in [] if isinstance(pages, Problem) else pages:
+            samples.append(replace(found.samples[n], image=page.scan.image))
+            groups.append(found.groups[n])
+            digests.append(found.digests[n] if found.digests else digest_of([page.scan.image, page.digest]))
+            scans[page.scan.image] = page
+    note = f"Annotated scans: {tally(name for page in scans.values() for name in page.structures) or 'none'}."
+    display.say(note)
+    problems = found.problems + [result for result in results if isinstance(result, Problem)]
+    notes = [*found.notes, note]
+    return Intake(
+        replace(found, samples=samples, digests=digests, groups=groups, problems=problems, notes=notes), scans
+    )
+
+
+def _from_features(manifest: Manifest, oct: OctConfig, display: Display) -> Intake:
+    values = {sample.image: feature_values(sample.image, sample.fields, oct) for sample in manifest.samples}
+    known = np.isfinite(np.reshape(list(values.values()), (-1, len(oct.features)))).any(0)
+    if lacking := [name for name, has in zip(oct.features, known, strict=True) if not has]:
+        raise UserError(
+            f"The table has no values of {some(lacking, 8)}; add those columns, or name your own "
+            "as in 'oct.features={thickness: null, area: null}' oct.start=features."
+        )
+    digests = {
+        sample.image: digest_of([sample.image, sorted(sample.fields.items())]) for sample in manifest.samples
+    }
+    manifest.samples = [replace(sample, fields={}) for sample in manifest.samples]
+    found = _audit(manifest, False, display)
+    return Intake(replace(found, digests=[digests[s.image] for s in found.samples]), values=values)

@@ -1,0 +1,147 @@
+"""From scans to a table of features, with how well the U-Net matches whatever annotation there is."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distlesion.data.images import BadImage
+from distlesion.display import Display
+from distlesion.errors import UserError
+from distlesion.files import write_csv
+from distlesion.oct.features import Pitch, measure_features
+from distlesion.oct.intake import open_scan
+from distlesion.oct.masks import Masks
+from distlesion.oct.scans import Scan
+from distlesion.oct.settings import OctConfig
+from distlesion.oct.tables import SYNTHETIC
+from distlesion.oct.units import list_segmenters
+from distlesion.runs.folder import RunFolder
+from distlesion.schema import Config
+
+SHARD_SCANS = 50
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One scan as the model sees it."""
+
+    pixels: np.ndarray | None
+    masks: Masks
+    drawn: Masks  # its annotation
+    features: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Meter:
+    """Measures scans as a run does. It loads its networks where it is used."""
+
+    run: RunFolder
+    config: Config
+    working: Pitch | None  # None where masks are given, and no U-Net draws them
+    device: str = "cpu"
+
+    def start(self) -> Callable[[Scan, int | None], Reading]:
+        oct, segment = self.config.oct, None
+        if self.working:
+            from distlesion.oct.segmenting import Segmenting  # imports torch
+
+            segment = Segmenting(self.run, list_segmenters(self.config), self.working, self.device)
+
+        def read(scan: Scan, fold: int | None) -> Reading:
+            pixels, drawn = open_scan(scan, oct)
+            masks = (
+                segment(pixels, scan.pitch, oct.min_pixels, fold) if segment and pixels is not None else drawn
+            )
+            return Reading(pixels, masks, drawn, measure_features(masks, scan.pitch, oct))
+
+        return read
+
+    def __call__(self, scans: Sequence[tuple[Scan, int | None]]) -> pa.Table:
+        """A row for each scan, which may name the fold that it is held out of."""
+        read, oct, rows = self.start(), self.config.oct, []
+        for scan, fold in scans:
+            try:
+                reading = read(scan, fold)
+            except BadImage as error:
+                raise UserError(f"{scan.image} changed after the audit ({error}); run this again.") from None
+            compared = _compare(reading, scan.pitch, oct) if self.working else {}
+            rows.append({"image": scan.image} | reading.features | compared)
+        return pa.Table.from_pylist(rows)
+
+
+def _compare(reading: Reading, pitch: Pitch, oct: OctConfig) -> dict[str, float]:
+    row = {f"drawn {name}": value for name, value in measure_features(reading.drawn, pitch, oct).items()}
+    for name in oct.structures:
+        shared = both = np.nan
+        if (drawn := reading.drawn.get(name)) is not None:
+            found = reading.masks[name] & (drawn >= 0)
+            shared, both = np.count_nonzero(found & (drawn > 0)), found.sum() + np.count_nonzero(drawn > 0)
+        row |= {f"shared {name}": float(shared), f"both {name}": float(both)}
+    return row
+
+
+def feature_array(table: pa.Table, oct: OctConfig) -> np.ndarray:
+    return np.stack([table[name].to_numpy() for name in oct.features], 1)
+
+
+def agreement(table: pa.Table, oct: OctConfig) -> dict[str, Any]:
+    """Over the annotated scans: each structure's Dice on all their pixels, and each feature's mean
+    absolute error as a share of its mean."""
+
+    def share(part: np.ndarray, whole: np.ndarray) -> dict[str, Any]:
+        known = np.isfinite(part + whole)
+        total = whole[known].sum()
+        return {"value": float(part[known].sum() / total) if total else None, "scans": int(known.sum())}
+
+    column = {name: table[name].to_numpy() for name in table.column_names}
+    return {
+        "dice": {
+            name: share(2 * column[f"shared {name}"], column[f"both {name}"]) for name in oct.structures
+        },
+        "error": {
+            name: share(abs(column[name] - column[f"drawn {name}"]), column[f"drawn {name}"])
+            for name in oct.features
+        },
+    }
+
+
+def measure_scans(
+    meter: Meter,
+    scans: Sequence[tuple[Scan, int | None]],
+    each: Callable[..., Iterator[Any]],
+    display: Display,
+) -> pa.Table:
+    """`each` maps a function over shards, in any order."""
+    count, tables = math.ceil(len(scans) / SHARD_SCANS), list[pa.Table]()
+    display.progress("Measuring", 0, len(scans))
+    for table in each(meter, [scans[index::count] for index in range(count)]):
+        tables.append(table)
+        display.progress("Measuring", sum(map(len, tables)), len(scans))
+    table = pa.concat_tables(tables)
+    places = {image: place for place, image in enumerate(table["image"].to_pylist())}
+    return table.take([places[scan.image] for scan, _ in scans])
+
+
+def table_of(values: dict[str, list[float]], images: list[str], oct: OctConfig) -> pa.Table:
+    return pa.table(
+        {"image": images} | {name: [values[i][n] for i in images] for n, name in enumerate(oct.features)}
+    )
+
+
+def write_features(path: Path, table: pa.Table, oct: OctConfig, synthetic: bool, **more: list[str]) -> None:
+    """A table that `train`, `predict` and `evaluate` take as data."""
+    marks = {"unit": oct.unit} | ({SYNTHETIC: "true"} if synthetic else {})
+    rows = zip(table["image"].to_pylist(), feature_array(table, oct).tolist(), *more.values(), strict=True)
+    write_csv(
+        path,
+        ["image", *more, *oct.features, *marks],
+        (
+            [image, *rest, *(None if math.isnan(v) else v for v in values), *marks.values()]
+            for image, values, *rest in rows
+        ),
+    )

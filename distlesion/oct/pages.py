@@ -1,0 +1,115 @@
+"""The pages of the OCT method. Like every report, they need no other file, no script and no network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+
+import distlesion
+from distlesion.data.audit import Audit
+from distlesion.oct import plots
+from distlesion.oct.cases import Case, explain_case
+from distlesion.oct.classifier import Measured
+from distlesion.oct.explain import effects
+from distlesion.oct.intake import Intake
+from distlesion.oct.measuring import Meter
+from distlesion.oct.model import OctModel
+from distlesion.reporting.charts import Chart, learning_charts, roc_charts
+from distlesion.reporting.pages import render_page
+
+OVERFIT = 0.1  # a lead of training rows over held-out rows, in balanced accuracy, that gets a notice
+DEPENDENCE = 3  # features for each class
+
+
+@dataclass(frozen=True)
+class ClassPlots:
+    swarm: plots.Swarm
+    dependence: list[Chart]
+
+
+def examples_of(model: OctModel, meter: Meter, intake: Intake, test: Measured) -> list[Case]:
+    """The first test scan of each class, whether it was classified rightly or not."""
+    read, cases = meter.start(), []
+    for n in np.unique(test.labels, return_index=True)[1][:8]:
+        row, picture = test.rows[n], None
+        if checked := intake.scans.get(row.image):
+            reading = read(checked.scan, None)
+            picture = plots.overlay(reading.pixels, reading.masks, checked.scan.pitch, model.config.oct)
+        cases.append(explain_case(model, row.image, test.values[n], picture, row.label))
+    return cases
+
+
+def render_run(
+    model: OctModel,
+    measured: Measured,
+    metrics: dict[str, Any],
+    examples: Sequence[Case],
+    curves: dict[str, list[dict[str, Any]]],
+    audit: Audit,
+    config_yaml: str,
+) -> str:
+    test, known = measured.part("test"), measured.part("train", "validation")
+    held = min(metrics[part]["balanced_accuracy"] for part in ("test", "cross_validation"))
+    return _render(
+        "oct_report.html",
+        model,
+        examples,
+        **metrics,
+        members=[],
+        overfit=metrics["training"]["balanced_accuracy"] - held > OVERFIT,
+        fitted_on="Out-of-fold" if metrics["run"]["protocol"] == "kfold" else "Validation",
+        roc=roc_charts(model.probabilities(test.values), test.labels, model.classes),
+        class_plots={name: _plots(model.booster, known, name) for name in model.classes},
+        versus_plots={
+            name: _plots(booster, known.among([str(model.normal), name]), name)
+            for name, booster in model.versus.items()
+        },
+        learning=learning_charts(curves),
+        audit=audit.to_json(),
+        duplicates=[],
+        config_yaml=config_yaml,
+    )
+
+
+def render_evaluation(model: OctModel, metrics: dict[str, Any], examples: Sequence[Case]) -> str:
+    return _render("oct_evaluation.html", model, examples, **metrics)
+
+
+def render_cases(model: OctModel, cases: Sequence[Case], count: int) -> str:
+    return _render("oct_cases.html", model, cases, count=count)
+
+
+def _render(template: str, model: OctModel, cases: Sequence[Case], **context: Any) -> str:
+    oct = model.config.oct
+    shared = {
+        "model": model,
+        "synthetic": model.synthetic,
+        "cases": cases,
+        "colours": plots.colours(oct),
+        "units": {name: oct.unit_of(name) for name in oct.features},
+        "version": distlesion.__version__,
+        "amount": _amount,
+        "dots": plots.dots,
+        "row_height": plots.ROW,
+    }
+    return render_page(template, **shared | context)
+
+
+def _amount(value: float | None) -> str:
+    if value is None:
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}" if 1 <= abs(value) < 2 else f"{value:.3g}"
+
+
+def _plots(booster: xgboost.Booster, measured: Measured, name: str) -> ClassPlots:
+    shown = measured.where(np.random.default_rng(0).permutation(len(measured.rows)) < plots.MAX_DOTS)
+    index = measured.classes.index(name)
+    found = effects(booster, shown.values)[:, index]
+    order = {measured.features[n]: int(n) for n in np.argsort(-np.abs(found).mean(0), kind="stable")}
+    charts = (
+        plots.dependence(feature, shown.values[:, n], found[:, n], shown.labels == index)
+        for feature, n in list(order.items())[:DEPENDENCE]
+    )
+    return ClassPlots(plots.beeswarm(name, order, shown.values, found), list(filter(None, charts)))

@@ -1,0 +1,106 @@
+"""What `predict` was given: scans, masks or rows of features, none of which need a label."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from distlesion.data import layouts
+from distlesion.data.discover import absolute
+from distlesion.data.fields import read_fields
+from distlesion.data.images import BadImage
+from distlesion.data.names import MASK_ENDING, column_key, is_container, some
+from distlesion.data.settings import ReaderSettings
+from distlesion.data.sources import named_tables
+from distlesion.data.tables import is_table, read_tables
+from distlesion.errors import UserError
+from distlesion.oct.intake import sort_files
+from distlesion.oct.masks import find_masks, name_mask
+from distlesion.oct.scans import Scan, list_scans
+from distlesion.oct.settings import OctConfig, PitchSettings
+from distlesion.oct.tables import feature_values, row_ids
+from distlesion.schema import PredictConfig
+
+
+@dataclass(frozen=True)
+class Query:
+    """Has a scan, values or an error."""
+
+    image: str
+    file: Path
+    scan: Scan | None = None
+    values: list[float] | None = None
+    error: str | None = None
+
+
+def pitch_for(oct: OctConfig, given: PitchSettings) -> PitchSettings:
+    """What the command gives, or else what the model's recipe gave."""
+    return PitchSettings(given.axial_pitch or oct.axial_pitch, given.lateral_pitch or oct.lateral_pitch)
+
+
+def list_queries(
+    images: Sequence[str | Path], oct: OctConfig, config: PredictConfig, table: Path | None
+) -> list[Query]:
+    paths = list(dict.fromkeys(map(absolute, images)))
+    settings = ReaderSettings(**asdict(config.data))
+    tables = [path for path in paths if path.is_file() and is_table(path.name)]
+    queries = [query for path in tables for query in _rows(path, oct, settings)]
+    if paths := [path for path in paths if path not in tables]:
+        if oct.start == "features":
+            raise UserError(
+                f"This model learnt from a table; give one with the columns {some(list(oct.features), 8)}."
+            )
+        queries += _scans(paths, oct, config, table or _pitch_table(paths, settings))
+    if not any(query.file.exists() or query.scan for query in queries):
+        where = ", ".join(map(str, images)) or "the command"
+        raise UserError(f"There are no scans in {where}; name their files or folder, or a table of features.")
+    return queries
+
+
+def _rows(path: Path, oct: OctConfig, settings: ReaderSettings) -> list[Query]:
+    queries = []
+    for table in named_tables(path, settings):
+        if lacking := [name for name in oct.features if not table.find(name)]:
+            raise UserError(
+                f"{table.name} has no column {some(lacking, 8)}; add them, or give it as --metadata."
+            )
+        for n, image in enumerate(row_ids(table, settings.id_column)):
+            cells = {name: column[n] for name, column in table.columns.items()}
+            queries.append(Query(image, path, values=feature_values(image, cells, oct)))
+    return queries
+
+
+def _scans(paths: list[Path], oct: OctConfig, config: PredictConfig, table: Path | None) -> list[Query]:
+    scans, masks = sort_files([path for path in paths if path.is_dir()], oct)
+    named = {path for path in paths if not path.is_dir()}
+    if oct.start == "scans":
+        found: dict[Path, dict[str, Path]] = {file: {} for file in sorted(scans | named)}
+    elif scans and masks:
+        found = find_masks(sorted(scans), sorted(masks), oct)
+    else:  # masks alone, which go by their names without the structure
+        scans, masks, found = set(), masks | scans | named, {}
+        for mask in sorted(masks):
+            structure, plain = name_mask(mask, oct.structures)
+            found.setdefault(plain.with_stem(MASK_ENDING.sub("", plain.stem)), {})[structure] = mask
+    fields = read_fields(table, list(found), None, config.data)[0] if table and found else [{}] * len(found)
+    queries = []
+    for (file, own), row in zip(found.items(), fields, strict=True):
+        path = file if oct.start == "scans" or scans else None
+        query = Query(file.stem, path or next(iter(own.values())))
+        try:
+            if oct.start == "masks" and not own:
+                raise BadImage("has no mask, which this model needs")
+            pages = list_scans(file.stem, path, own, row, oct, pitch_for(oct, config.oct))
+            queries += [replace(query, image=scan.image, scan=scan) for scan in pages]
+        except BadImage as error:
+            queries.append(replace(query, error=str(error)))
+    return queries
+
+
+def _pitch_table(paths: list[Path], settings: ReaderSettings) -> Path | None:
+    """The table of a data folder that was named, if it gives pitches."""
+    homes = [path.parent if is_container(path.name) else path for path in paths if path.is_dir()]
+    for file in (file for home in homes for file in sorted(home.glob("*.csv"))):
+        for table in read_tables(file, layouts.expected_columns(settings), settings.encoding):
+            if any(column_key(name).startswith("axialpitch") for name in table.columns):
+                return file
+    return None

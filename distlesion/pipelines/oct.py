@@ -1,0 +1,161 @@
+"""The OCT method: a U-Net draws structures, XGBoost classifies their measurements, SHAP explains."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xgboost
+
+import distlesion
+from distlesion.config import to_yaml
+from distlesion.data.corpus import digest_of
+from distlesion.data.splits import PARTS
+from distlesion.errors import UserError
+from distlesion.files import write_text
+from distlesion.inference.table import Predictions
+from distlesion.oct.classifier import CrossValidation, Fit, Measured
+from distlesion.oct.explain import describe_classes
+from distlesion.oct.measuring import agreement, feature_array
+from distlesion.oct.model import OctModel
+from distlesion.oct.pages import examples_of, render_run
+from distlesion.oct.scoring import held_out, summarise
+from distlesion.oct.units import list_segmenters
+from distlesion.pipelines.oct_measuring import Study, measure_study, open_study, settle
+from distlesion.pipelines.stages import Result, Stages
+from distlesion.runs.folder import read_json, write_json
+from distlesion.schema import Config
+
+
+def train_oct(
+    config: Config, recipe: str, data: Sequence[str | Path], out: str | Path, dry_run: bool
+) -> Result:
+    with Stages(settle(config, data), out, list_segmenters, dry_run) as stages:
+        run, study = stages.run, open_study(stages, data)
+        if dry_run:
+            return Result(run.path, study.plan.describe())
+        key = digest_of([study.key, stages.config.oct, config.seed])
+        if not study.plan.pending and _is_complete(stages, key):
+            stages.display.say("This run has finished; there is nothing left to train.")
+            return Result(run.path, study.plan.describe(), read_json(run.metrics))
+
+        table = measure_study(stages, study)
+        measured = _labelled(table, study)
+        known = measured.part("train", "validation")
+        stages.display.say("Fitting the classifier ...")
+        conditions = [name for name in known.classes if study.normal and name != study.normal]
+        problems = [known, *(known.among([str(study.normal), name]) for name in conditions)]
+        folds = [CrossValidation(problem, config).boost() for problem in problems]
+        boosters = _fit([own.fit for own in folds], config)
+        model = OctModel(
+            stages.config,
+            known.classes,
+            study.normal,
+            study.intake.audit.synthetic,
+            study.meter.working,
+            describe_classes(known),
+            boosters[0],
+            dict(zip(conditions, boosters[1:], strict=True)),
+        )
+        metrics = _metrics(model, folds, measured, table)
+        metrics["run"] = _facts(stages, study, recipe) | {"key": key}
+        _save(stages, study, model, measured, folds[0], metrics)
+    return Result(run.path, study.plan.describe(), metrics)
+
+
+def measure_run(stages: Stages, data: Sequence[str | Path]) -> tuple[Measured, bool]:
+    """For `tune`: the features of the rows outside the test set, and whether they are synthetic."""
+    study = open_study(stages, data)
+    measured = _labelled(measure_study(stages, study), study)
+    return measured.part("train", "validation"), study.intake.audit.synthetic
+
+
+def _labelled(table: pa.Table, study: Study) -> Measured:
+    oct = study.meter.config.oct
+    return Measured(study.split.rows, study.split.classes, list(oct.features), feature_array(table, oct))
+
+
+def _fit(fits: Sequence[Fit], config: Config) -> list[xgboost.Booster]:
+    if not config.compute.ray:
+        return [xgboost.train(fit.parameters, fit.measured.matrix(), fit.rounds) for fit in fits]
+    from distlesion.cluster.boosting import fit_boosters
+
+    return fit_boosters(fits, config.oct.boost.actors)
+
+
+def _metrics(
+    model: OctModel, folds: list[CrossValidation], measured: Measured, table: pa.Table
+) -> dict[str, Any]:
+    test, oct = measured.part("test"), model.config.oct
+    versus = {
+        name: summarise(own, fold, test)
+        for (name, own), fold in zip(model.versus.items(), folds[1:], strict=True)
+    }
+    parts = np.array(["validation" if row.fold else row.split for row in measured.rows])
+    return summarise(model.booster, folds[0], test) | {
+        "versus_normal": versus,
+        "segmentation": {
+            part: agreement(table.filter(parts == part), oct)
+            for part in PARTS
+            if model.working and part in parts
+        },
+        "statistics": describe_classes(measured),
+        "units": {name: oct.unit_of(name) for name in oct.features},
+        "synthetic": model.synthetic,
+        "classes": model.classes,
+    }
+
+
+def _facts(stages: Stages, study: Study, recipe: str) -> dict[str, Any]:
+    split, audit, protocol = study.split, study.intake.audit, stages.config.split.protocol
+    parts = {part: rows for part in PARTS if (rows := split.part(part))}
+    return stages.facts(recipe) | {
+        "protocol": "supplied" if any(s.split for s in audit.samples) and protocol != "kfold" else protocol,
+        "folds": len(split.folds),
+        "start": stages.config.oct.start,
+        "counts": {
+            part: dict(sorted(Counter(row.label for row in rows).items())) for part, rows in parts.items()
+        },
+        "groups": {part: len({row.group for row in rows}) for part, rows in parts.items()},
+        "version": distlesion.__version__,
+        "networks": {
+            unit.name: read_json(stages.run.network(unit.name).result)["tuning"] for unit in stages.units
+        },
+    }
+
+
+def _save(
+    stages: Stages,
+    study: Study,
+    model: OctModel,
+    measured: Measured,
+    folds: CrossValidation,
+    metrics: dict[str, Any],
+) -> None:
+    run, test, (held, validation) = stages.run, measured.part("test"), held_out(folds)
+    run.metrics.unlink(missing_ok=True)
+    model.save(run)
+    rows, found = test.rows + validation.rows, np.concatenate([model.probabilities(test.values), held])
+    Predictions([row.image for row in rows], model.classes, found, [None] * len(rows)).write(
+        run.predictions,
+        model.synthetic,
+        label=[row.label for row in rows],
+        split=["test" if row.split == "test" else "validation" for row in rows],
+    )
+    curves = {unit.name: read_json(run.network(unit.name).result)["history"] for unit in stages.units}
+    examples = examples_of(model, study.meter, study.intake, test)
+    page = render_run(model, measured, metrics, examples, curves, study.intake.audit, to_yaml(stages.config))
+    write_text(run.report, page)
+    write_json(run.metrics, metrics)
+
+
+def _is_complete(stages: Stages, key: str) -> bool:
+    run = stages.run
+    try:
+        OctModel.load(run)
+        same = read_json(run.metrics)["run"]["key"] == key
+    except (KeyError, OSError, UserError):
+        return False
+    return same and all(path.is_file() for path in (run.report, run.predictions, run.path / "features.csv"))
