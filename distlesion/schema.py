@@ -125,6 +125,15 @@ class EnsembleConfig:
 
 
 @dataclass
+class ReferConfig:
+    """When an image is referred. These train nothing, so they may change on a finished run."""
+
+    classes: list[str] = field(default_factory=list)  # by default, melanoma
+    sensitivity: float = between(0.9, 0.5, 1)
+    unfamiliar: float = between(0.01, 0, 0.5)
+
+
+@dataclass
 class ComputeConfig:
     """How the work is placed. These may change when a run resumes."""
 
@@ -148,6 +157,7 @@ class Config:
     segment: SegmentConfig = field(default_factory=SegmentConfig)
     metadata: MetadataConfig = field(default_factory=MetadataConfig)
     ensemble: EnsembleConfig = field(default_factory=EnsembleConfig)
+    refer: ReferConfig = field(default_factory=ReferConfig)
     study: StudyConfig = field(default_factory=StudyConfig)
     oct: OctConfig = field(default_factory=OctConfig)
     tune: TuneConfig = field(default_factory=TuneConfig)

@@ -7,8 +7,9 @@ from typing import Any
 from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.preparation import Preparation
 from distlesion.ensemble.members import Member
+from distlesion.ensemble.trust import Trust
 from distlesion.errors import UserError
-from distlesion.models.network import Architecture
+from distlesion.models.architecture import Architecture
 from distlesion.runs.folder import RunFolder, read_json, write_json
 from distlesion.training.units import LesionSegmenter, Unit
 
@@ -27,8 +28,9 @@ class SavedNetwork:
     @classmethod
     def of(cls, unit: Unit, run: RunFolder, classes: int, weights: list[float]) -> "SavedNetwork":
         config, steps = unit.config, asdict(Preparation.of(unit.config))
-        architecture = Architecture.of(config, classes)
-        if encoder := read_json(run.network(unit.name).result).get("encoder"):
+        result = read_json(run.network(unit.name).result)
+        architecture = replace(Architecture.of(config, classes), familiarity=bool(result.get("familiarity")))
+        if encoder := result.get("encoder"):
             width = FieldEncoder(**encoder).width
             architecture = replace(architecture, fields=width, fields_shortcut=config.metadata.shortcut)
         side, fit = steps.pop("side"), steps.pop("fit")
@@ -53,6 +55,7 @@ class SavedModel:
     networks: list[SavedNetwork]
     synthetic: bool
     segmenter: SavedSegmenter | None = None
+    trust: Trust = field(default_factory=Trust)
 
     @classmethod
     def of(
@@ -63,6 +66,7 @@ class SavedModel:
         classes: list[str],
         folds: int,
         synthetic: bool,
+        trust: Trust,
     ) -> "SavedModel":
         networks = [
             SavedNetwork.of(unit, run, len(classes), [weights[member] / folds for member in unit.members])
@@ -72,7 +76,9 @@ class SavedModel:
         if (own := units[0].config.segment).enabled:
             unit = LesionSegmenter.of(units[0].config)
             segmenter = SavedSegmenter(unit.name, own.width, own.depth, asdict(unit.decoder))
-        return cls(classes, [network for network in networks if any(network.weights)], synthetic, segmenter)
+        return cls(
+            classes, [network for network in networks if any(network.weights)], synthetic, segmenter, trust
+        )
 
     @property
     def fields(self) -> list[str]:
@@ -92,6 +98,8 @@ class SavedModel:
                 for network in saved["networks"]
             ]
             segmenter = SavedSegmenter(**saved["segmenter"]) if saved.get("segmenter") else None
-            return cls(saved["classes"], networks, saved["synthetic"], segmenter)
+            return cls(
+                saved["classes"], networks, saved["synthetic"], segmenter, Trust(**saved.get("trust", {}))
+            )
         except (KeyError, TypeError):
             raise UserError(f"{run.model} is damaged; run the train command again to rewrite it.") from None

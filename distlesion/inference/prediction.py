@@ -45,6 +45,7 @@ def predict_files(
                 reader.outlines.update(zip(rows, segmenter.outlines(squares.to(device))[1], strict=True))
 
     probabilities, done = np.zeros((len(files), len(model.classes))), 0
+    unfamiliarity = np.zeros(len(files))
     networks = sorted(model.networks, key=lambda saved: saved.preparation.name)
     for preparation, group in groupby(networks, lambda saved: saved.preparation):
         sharing = list(group)
@@ -54,11 +55,18 @@ def predict_files(
                 encoder = FieldEncoder(**saved.encoder) if saved.encoder else None
                 for rows, squares in chunk:
                     values = field_values(encoder, [fields[row] for row in rows]) if encoder else None
-                    heads = network.probabilities(squares.to(device), saved.views, values)
+                    heads, scores = network.answer(squares.to(device), saved.views, values)
+                    unfamiliarity[rows] += (
+                        np.nan if scores is None else sum(saved.weights) * scores.cpu().numpy()
+                    )
                     probabilities[rows] += np.einsum("ihc,h->ic", heads.cpu().numpy(), saved.weights)
                     progress((done := done + len(rows)) // len(networks), len(files))
     probabilities[[error is not None for error in reader.errors]] = np.nan
-    return Predictions([file.stem for file in files], model.classes, probabilities, reader.errors)
+    known = None if model.trust.unfamiliar_above is None else unfamiliarity
+    images = [file.stem for file in files]
+    return Predictions(
+        images, model.classes, model.trust.calibrate(probabilities), reader.errors, model.trust, known
+    )
 
 
 def load_network(run: RunFolder, saved: SavedNetwork, device: torch.device) -> Network:

@@ -1,16 +1,27 @@
 """Predictions as users get them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from distlesion.ensemble.trust import Trust
 from distlesion.errors import UserError
 from distlesion.files import write_csv
 
 # No class may be named like one of the other columns.
-COLUMNS = ("image", "prediction", "error", "file", "label", "split", "trained_on")
+COLUMNS = (
+    "image",
+    "prediction",
+    "error",
+    "file",
+    "label",
+    "split",
+    "trained_on",
+    "referral",
+    "unfamiliarity",
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,14 @@ class Predictions:
     classes: list[str]
     probabilities: np.ndarray  # (images, classes)
     errors: list[str | None]
+    trust: Trust = field(default_factory=Trust)
+    unfamiliarity: np.ndarray | None = None
+
+    @property
+    def referrals(self) -> list[str | None] | None:
+        """Why each image should go to a specialist, or "no". None if the model refers nothing."""
+        reasons = self.trust.referrals(self.probabilities, self.classes, self.unfamiliarity)
+        return reasons and [None if error else why for why, error in zip(reasons, self.errors, strict=True)]
 
     @property
     def predictions(self) -> list[str | None]:
@@ -31,6 +50,11 @@ class Predictions:
 
     def write(self, path: Path, synthetic: bool, **more: Sequence[object]) -> None:
         """Write the CSV file, with `more` columns at the end."""
+        if referrals := self.referrals:
+            more["referral"] = referrals
+        if self.unfamiliarity is not None:
+            scores = zip(self.unfamiliarity.tolist(), self.errors, strict=True)
+            more["unfamiliarity"] = [None if error else round(score, 3) for score, error in scores]
         if synthetic:
             more["trained_on"] = ["synthetic data"] * len(self.images)
         columns = zip(

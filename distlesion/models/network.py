@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -11,33 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from distlesion.errors import UserError
+from distlesion.models.architecture import Architecture
 from distlesion.models.backbones import create_backbone
+from distlesion.models.familiarity import Familiarity
 from distlesion.models.fusion import Fusion
 from distlesion.models.heads import create_head
 from distlesion.models.views import take_view
-from distlesion.schema import Config
 
 Module = TypeVar("Module", bound=nn.Module)
-
-
-@dataclass(frozen=True)
-class Architecture:
-    backbone: str
-    heads: tuple[str, ...]
-    classes: int
-    size: int
-    head_width: int = 128
-    shortcut: bool = False
-    fields: int = 0  # the width of the encoded metadata, if it takes any
-    fields_shortcut: bool = False
-
-    @classmethod
-    def of(cls, config: Config, classes: int) -> "Architecture":
-        """The network of a config that has one backbone."""
-        grid = config.grid
-        return cls(
-            grid.backbones[0], tuple(grid.heads), classes, config.data.size, grid.head_width, grid.shortcut
-        )
 
 
 def inference_batch(device: torch.device) -> int:
@@ -80,6 +60,7 @@ class Network(nn.Module):
         self._frozen: list[nn.Module] = []
         fields = architecture.fields
         self.fusion = self.create_fusion(fields, architecture.fields_shortcut) if fields else None
+        self.familiarity = Familiarity(features, architecture.classes) if architecture.familiarity else None
 
     def create_fusion(self, fields: int, shortcut: bool) -> Fusion:
         return Fusion(self.features, len(self.heads), self.architecture.classes, fields, shortcut)
@@ -123,19 +104,29 @@ class Network(nn.Module):
             vector = self._vector(take_view(squares, self.architecture.size, view))
             return torch.cat([vector.float(), self._logits(vector).flatten(1)], 1)
 
-    @torch.inference_mode()
-    def view_probabilities(self, squares: Tensor, views: int, fields: Tensor | None) -> tuple[Tensor, Tensor]:
-        """(views, batch, heads, classes) from the images alone, and with their `field_values`."""
-        frozen = torch.stack([self.frozen(squares, view) for view in range(views)])
-        seen = frozen[..., self.features :].unflatten(2, (len(self.heads), -1)).softmax(3)
-        if fields is None or self.fusion is None:
-            return seen, seen
-        fields = fields.to(squares.device)
-        return seen, torch.stack([self.fusion(torch.cat([view, fields], 1)) for view in frozen]).softmax(3)
+    def views(self, squares: Tensor, count: int) -> Tensor:
+        """`frozen` for each view: (views, batch, features + logits)."""
+        return torch.stack([self.frozen(squares, view) for view in range(count)])
 
-    def probabilities(self, squares: Tensor, views: int = 1, fields: Tensor | None = None) -> Tensor:
-        """The mean over views."""
-        return self.view_probabilities(squares, views, fields)[1].mean(0)
+    @torch.inference_mode()
+    def view_probabilities(self, frozen: Tensor, fields: Tensor | None = None) -> Tensor:
+        """(views, batch, heads, classes) for `views`, with the images' `field_values` if there are any."""
+        if fields is None or self.fusion is None:
+            return frozen[..., self.features :].unflatten(2, (len(self.heads), -1)).softmax(3)
+        fields = fields.to(frozen.device)
+        return torch.stack([self.fusion(torch.cat([view, fields], 1)) for view in frozen]).softmax(3)
+
+    @torch.inference_mode()
+    def answer(
+        self, squares: Tensor, views: int = 1, fields: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Each head's probabilities, as the mean over views, and the unfamiliarity of the first view."""
+        frozen = self.views(squares, views)
+        unfamiliarity = self.familiarity(frozen[0, :, : self.features]) if self.familiarity else None
+        return self.view_probabilities(frozen, fields).mean(0), unfamiliarity
+
+    def probabilities(self, squares: Tensor, views: int = 1) -> Tensor:
+        return self.answer(squares, views)[0]
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """From the members' saved predictions to weights and scores. Nothing is trained here."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,11 @@ import numpy as np
 from distlesion.data.splits import Split, SplitRow
 from distlesion.ensemble.combine import fit_ensemble
 from distlesion.ensemble.members import Member
+from distlesion.ensemble.trust import Trust, fit_trust
 from distlesion.reporting.gains import dice_of, gains_over
+from distlesion.reporting.metrics import measure
 from distlesion.reporting.summary import Rows, summarise
+from distlesion.reporting.trust import measure_trust, reliability
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.runs.predictions import read_by_image, read_predictions
 from distlesion.training.units import LesionSegmenter, Unit
@@ -22,7 +26,9 @@ class Outcome:
     weights: dict[Member, float]
     metrics: dict[str, Any]
     rows: dict[str, list[SplitRow]]  # validation and test
-    probabilities: dict[str, np.ndarray]  # the final model's, for those rows
+    probabilities: dict[str, np.ndarray]  # the final model's, for those rows, calibrated
+    trust: Trust
+    unfamiliarity: dict[str, np.ndarray | None]
 
 
 class MemberPredictions:
@@ -35,6 +41,7 @@ class MemberPredictions:
                 self._folds[member].append(unit)
         self._held_out = {fold: split.part("validation", fold) for fold in split.folds}
         self.members = list(self._folds)
+        self.results = [read_json(run.network(unit.name).result) for unit in units]
         self.rows = {
             "validation": [row for part in self._held_out.values() for row in part],
             "test": split.part("test"),
@@ -42,27 +49,51 @@ class MemberPredictions:
 
     def read(self, part: str, variant: str = "") -> np.ndarray:
         """(members, rows, classes)"""
+        return self._gather(part, lambda path, images, head: read_predictions(path, images, head, variant))
 
+    def unfamiliarity(self, part: str) -> np.ndarray | None:
+        """(members, rows), unless a network was saved without it."""
+
+        def read(path: Path, images: list[str], _head: str) -> np.ndarray:
+            scores = read_by_image(path, "unfamiliarity")
+            return np.array([scores[image] for image in images])
+
+        return self._gather(part, read) if all(own.get("familiarity") for own in self.results) else None
+
+    def _gather(self, part: str, read: Callable[[Path, list[str], str], np.ndarray]) -> np.ndarray:
         def of(member: Member, unit: Unit) -> np.ndarray:
             images = [row.image for row in (self.rows[part] if part == "test" else self._held_out[unit.fold])]
-            return read_predictions(self._run.network(unit.name).predictions, images, member.head, variant)
+            return read(self._run.network(unit.name).predictions, images, member.head)
 
         folds = ([of(member, unit) for unit in units] for member, units in self._folds.items())
         return np.stack([np.mean(own, 0) if part == "test" else np.concatenate(own) for own in folds])
 
 
+def weigh(weights: np.ndarray, scores: np.ndarray | None) -> np.ndarray | None:
+    return None if scores is None else weights @ scores
+
+
 def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outcome:
     members = MemberPredictions(units, split, run)
-    rows = members.rows
+    rows, classes = members.rows, split.classes
     parts = {part: Rows(members.read(part), split.labels(rows[part])) for part in rows}
     config, fitting = units[0].config, parts["validation"]
     ensemble = fit_ensemble(
         members.members, fitting.probabilities, fitting.labels, config.ensemble.statistic, config.seed
     )
     metrics = summarise(ensemble, split.classes, **parts)
-    final = {part: ensemble.predict(parts[part].probabilities)["chi2"] for part in rows}
+    means = {part: np.tensordot(ensemble.weights, parts[part].probabilities, 1) for part in rows}
+    unfamiliarity = {part: weigh(ensemble.weights, members.unfamiliarity(part)) for part in rows}
+    trust = fit_trust(means["validation"], fitting.labels, classes, unfamiliarity["validation"], config.refer)
+    final = {part: trust.calibrate(means[part]) for part in rows}
+    for part, own in final.items():
+        labels, groups = parts[part].labels, [row.group for row in rows[part]]
+        metrics[part] = measure(own, labels, classes)
+        metrics[part] |= measure_trust(trust, own, labels, classes, unfamiliarity[part], groups)
+        metrics[part]["calibration"]["error_before"] = reliability(means[part], labels)["error"]
+    metrics["trust"] = asdict(trust) | {"settings": asdict(config.refer)}
 
-    saved = [read_json(run.network(unit.name).result).get("variants", []) for unit in units]
+    saved = [result.get("variants", []) for result in members.results]
     variants = [variant for variant in saved[0] if all(variant in own for own in saved)]
     metrics["without"] = {
         part: gains_over(
@@ -80,4 +111,5 @@ def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outco
         metrics["segmenter"] = {"size": config.segment.size} | {
             part: dice_of(split.part(part, segmenter.fold), dice) for part in rows
         }
-    return Outcome(dict(zip(members.members, ensemble.weights.tolist(), strict=True)), metrics, rows, final)
+    weights = dict(zip(members.members, ensemble.weights.tolist(), strict=True))
+    return Outcome(weights, metrics, rows, final, trust, unfamiliarity)

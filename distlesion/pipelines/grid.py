@@ -63,4 +63,5 @@ def _is_complete(run: RunFolder, study: Study, units: Sequence[Unit]) -> bool:
     except (KeyError, OSError, UserError):
         return False
     same_units = networks == {unit.name for unit in units} == {u.name for u in list_units(saved)}
+    same_units &= saved.refer == units[0].config.refer
     return same_units and study.is_complete(metrics) and run.report.is_file() and run.predictions.is_file()

@@ -8,6 +8,7 @@ from distlesion.data.corpus import Corpus, File, Source
 from distlesion.data.fields import absent_fields, patient_fields
 from distlesion.data.splits import Split
 from distlesion.display import Display
+from distlesion.ensemble.watching import watched_classes
 from distlesion.errors import UserError
 from distlesion.pipelines.stages import Stages
 from distlesion.runs.predictions import read_by_image
@@ -20,6 +21,7 @@ def gather_corpus(
     audit: Audit, split: Split, config: Config, display: Display, dry_run: bool = False
 ) -> Corpus:
     """A dry run opens no mask."""
+    watched_classes(config.refer.classes, split.classes)
     names = config.metadata.fields
     fields = patient_fields(audit.samples, names, audit.giveaways)
     if absent := absent_fields(fields.values(), names):

@@ -54,10 +54,14 @@ def save_results(
         metrics["study"] = study
         write_tables(run, study, audit.synthetic)
 
-    SavedModel.of(run, units, outcome.weights, split.classes, len(split.folds), audit.synthetic).save(run)
+    SavedModel.of(
+        run, units, outcome.weights, split.classes, len(split.folds), audit.synthetic, outcome.trust
+    ).save(run)
     rows = [(part, row) for part, rows in outcome.rows.items() for row in rows]
     probabilities = np.concatenate([outcome.probabilities[part] for part in outcome.rows])
-    Predictions([row.image for _, row in rows], split.classes, probabilities, [None] * len(rows)).write(
+    scores = [own for own in outcome.unfamiliarity.values() if own is not None]
+    images, unfamiliarity = [row.image for _, row in rows], np.concatenate(scores) if scores else None
+    Predictions(images, split.classes, probabilities, [None] * len(rows), outcome.trust, unfamiliarity).write(
         run.predictions,
         audit.synthetic,
         label=[row.label for _, row in rows],

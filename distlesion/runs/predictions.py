@@ -20,6 +20,7 @@ def write_predictions(
     heads: Sequence[str],
     probabilities: np.ndarray,
     variants: Sequence[str] = (),
+    unfamiliarity: np.ndarray | None = None,
 ) -> None:
     """`probabilities` is (images, heads, classes), with the heads once more for each variant."""
     names = [_column(head, variant) for variant in ("", *variants) for head in heads]
@@ -27,6 +28,7 @@ def write_predictions(
         name: pa.FixedSizeListArray.from_arrays(probabilities[:, index].ravel(), probabilities.shape[2])
         for index, name in enumerate(names)
     }
+    columns |= {} if unfamiliarity is None else {"unfamiliarity": unfamiliarity}
     write_table(path, pa.table({"image": list(images), **columns}))
 
 

@@ -11,6 +11,7 @@ from distlesion.data.batches import Batches
 from distlesion.data.corpus import Corpus
 from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.splits import PARTS
+from distlesion.models.familiarity import Familiarity
 from distlesion.models.fusion import field_values
 from distlesion.models.network import Architecture, Network
 from distlesion.models.weights import find_weights
@@ -63,19 +64,37 @@ class Classification(Task):
             encoder = None
         variants = [ONE_VIEW] * (config.ensemble.views > 1) + [NO_METADATA] * bool(encoder)
 
-        def predict(part: str) -> list[np.ndarray]:
+        def predict(part: str) -> np.ndarray:
+            """The first view's features, then the heads' probabilities and those of each variant."""
+
             def function(images: Tensor, rows: range) -> Tensor:
                 values = field_values(encoder, fields[part][rows.start : rows.stop]) if encoder else None
-                seen, fused = network.view_probabilities(images, config.ensemble.views, values)
-                others = {ONE_VIEW: fused[0], NO_METADATA: seen.mean(0)}
-                return torch.cat([fused.mean(0), *(others[variant] for variant in variants)], 1)
+                frozen = network.views(images, config.ensemble.views)
+                fused = network.view_probabilities(frozen, values)
+                others = {ONE_VIEW: fused[0], NO_METADATA: network.view_probabilities(frozen).mean(0)}
+                answers = torch.cat([fused.mean(0), *(others[variant] for variant in variants)], 1)
+                return torch.cat([frozen[0, :, : network.features], answers.flatten(1)], 1)
 
-            return map_rows(function, self.pixels[part], self.device)
+            return np.concatenate(map_rows(function, self.pixels[part], self.device))
 
-        final = np.concatenate(predict("validation") + predict("test"))
+        vectors, final = np.hsplit(
+            np.concatenate([predict("validation"), predict("test")]), [network.features]
+        )
         if not np.isfinite(final).all():
             raise Diverged("its predictions are not finite")
+        unfamiliarity = self._fit_familiarity(network, torch.from_numpy(vectors))
         if ranks.rank() == 0:
             images = [row.image for row in self.rows["validation"] + self.rows["test"]]
-            write_predictions(learner.folder.predictions, images, config.grid.heads, final, variants)
-        return facts | {"variants": variants}
+            final = final.reshape(len(images), -1, network.architecture.classes)
+            write_predictions(
+                learner.folder.predictions, images, config.grid.heads, final, variants, unfamiliarity
+            )
+        return facts | {"variants": variants, "familiarity": True}
+
+    def _fit_familiarity(self, network: Network, vectors: Tensor) -> np.ndarray:
+        """Fits it to the validation rows, which come first, and scores all rows."""
+        groups = np.unique([row.group for row in self.rows["validation"]], return_inverse=True)[1]
+        network.familiarity = familiarity = Familiarity(network.features, network.architecture.classes)
+        labels = torch.from_numpy(self.labels["validation"])
+        validation = familiarity.fit(vectors[: len(labels)], labels, torch.from_numpy(groups))
+        return torch.cat([validation, *map(familiarity, vectors[len(labels) :].split(1024))]).numpy()

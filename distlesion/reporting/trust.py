@@ -1,0 +1,55 @@
+"""How well calibration and referral hold on labelled rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distlesion.ensemble.trust import NOT_REFERRED, UNFAMILIAR, Trust, class_weights
+from distlesion.reporting.intervals import Bootstrap, interval
+
+BINS = 10
+
+
+def reliability(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    """Confidence against accuracy, for equally common classes, in bins of equal weight."""
+    order = np.argsort(probabilities.max(1), kind="stable")
+    confidence, right = probabilities.max(1)[order], (probabilities.argmax(1) == labels)[order]
+    weights = class_weights(labels)[order]
+    bins = np.unique((BINS * (np.cumsum(weights) - weights / 2)).astype(int), return_inverse=True)[1]
+    mass, said, found = (np.bincount(bins, weights * values) for values in (1, confidence, right))
+    return {
+        "error": float(np.abs(said - found).sum()),
+        "confidence": (said / mass).tolist(),
+        "accuracy": (found / mass).tolist(),
+    }
+
+
+def measure_trust(
+    trust: Trust,
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    unfamiliarity: np.ndarray | None,
+    groups: Sequence[str],
+) -> dict[str, Any]:
+    """`probabilities` are calibrated. Each share is a value with its interval, or None without rows."""
+
+    def share(of: np.ndarray, among: np.ndarray) -> dict[str, float] | None:
+        if not among.any():
+            return None
+        return interval(Bootstrap(np.array(groups)[among].tolist()).mean(of[among])) | {
+            "images": int(among.sum())
+        }
+
+    figures: dict[str, Any] = {"calibration": reliability(probabilities, labels), "referral": None}
+    if answers := trust.referrals(probabilities, classes, unfamiliarity):
+        reasons, every = np.array(answers), np.ones(len(labels), bool)
+        cases, referred = np.isin(np.array(classes)[labels], trust.watched), reasons != NOT_REFERRED
+        figures["referral"] = {
+            "sensitivity": share(referred, cases),
+            "specificity": share(~referred, ~cases),
+            "referred": share(referred, every),
+            "unfamiliar": share(reasons == UNFAMILIAR, every),
+        }
+    return figures
