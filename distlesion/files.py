@@ -4,10 +4,17 @@ import csv
 import io
 import os
 import re
+import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from distlesion.storage import Remote
+
+THREADS = 16  # for requests to object storage
+STALE_SECONDS = 3600  # a half-written file in the cache may be another command's until then
 
 # Text that a spreadsheet would run as a formula, with any apostrophes that already shield it. A signed
 # number or word, such as the class -1, can do nothing, and must stay as it is for scripts to join on.
@@ -25,6 +32,11 @@ def cache_folder(name: str) -> Path:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` only once it is written in full."""
+    if isinstance(path, Remote):
+        with _in_transit() as partial:
+            yield partial
+            path.upload(partial)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -34,6 +46,47 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[Path]:
+    """Yield a local path with the content of `path`, for a library that must open it itself."""
+    if isinstance(path, Remote):
+        with _in_transit() as copy:
+            path.download(copy)
+            yield copy
+    else:
+        yield path
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with readable(source) as local, atomic(target) as partial:
+        shutil.copyfile(local, partial)
+
+
+def remove_folder(folder: Path) -> None:
+    if isinstance(folder, Remote):
+        folder.remove_folder()
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_stale(folder: Path) -> None:
+    """Delete what killed commands left half-written in a part of the cache."""
+    for partial in folder.glob("**/.*.partial"):
+        with suppress(FileNotFoundError):
+            if time.time() - partial.stat().st_mtime > STALE_SECONDS:
+                partial.unlink()
+
+
+@contextmanager
+def _in_transit() -> Iterator[Path]:
+    remove_stale(folder := cache_folder("transit"))
+    path = folder / f".{uuid.uuid4().hex}.partial"
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -53,6 +106,6 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 def read_csv(path: Path) -> list[dict[str, str]]:
     """Read back a table from `write_csv`."""
-    with path.open(encoding="utf-8", newline="") as file:
+    with io.StringIO(path.read_bytes().decode(), newline="") as file:
         header, *rows = ([re.sub(f"^'(?={_FORMULA})", "", cell) for cell in row] for row in csv.reader(file))
     return [dict(zip(header, row, strict=True)) for row in rows]

@@ -1,7 +1,8 @@
 """Does a pipeline's work on Ray: Ray Data for maps, Ray Train for cohorts, an actor for the ensemble."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import ray
 import ray.data
 from ray import cloudpickle
 
-from distlesion.cluster.session import find_devices, in_cluster, ray_session
+from distlesion.cluster import nodes
+from distlesion.cluster.session import find_devices, in_cluster, is_spread, ray_session
 from distlesion.cluster.training import train_cohorts
 from distlesion.data.corpus import Corpus
 from distlesion.errors import UserError
@@ -24,10 +26,16 @@ class RayExecutor(Executor):
     def in_cluster(self) -> bool:
         return in_cluster()
 
+    @property
+    def spread(self) -> bool:
+        return is_spread()
+
     def connected(self, log: Path | None) -> AbstractContextManager[None]:
         return ray_session(self.compute, log)
 
     def devices(self) -> Devices:
+        if self.spread and not nodes.fullest_cluster():
+            nodes.wait_for_worker(self.say, self.compute.device == "gpu")
         return find_devices(self.compute)
 
     def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
@@ -36,26 +44,64 @@ class RayExecutor(Executor):
         def apply(batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             try:
                 result = ray.get(shared)(ray.get(references[batch["id"][0]]))
-            except UserError as error:  # Ray Data would bury its message
+            except (UserError, OSError) as error:  # Ray Data would bury its message
                 result = error
             return {"result": np.array([cloudpickle.dumps(result)], object)}
 
         dataset = ray.data.range(len(items), override_num_blocks=len(items))
         dataset.context.enable_progress_bars = False
-        for row in dataset.map_batches(apply, batch_size=1).iter_rows():
-            if isinstance(result := cloudpickle.loads(row["result"]), UserError):
-                raise result
-            yield result
+        with self._telling_of_waits() as moved:
+            for row in dataset.map_batches(apply, batch_size=1).iter_rows():
+                if isinstance(result := cloudpickle.loads(row["result"]), UserError | OSError):
+                    raise result
+                moved.set()
+                yield result
 
     def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
-        actor: Any = ray.remote(_Actor).options(num_cpus=0).remote()
+        """On the driver's node, since any other may be taken away."""
+        actor: Any = ray.remote(_Actor).options(num_cpus=0, scheduling_strategy=nodes.on_node()).remote()
         result: ray.ObjectRef[Value] = actor.call.remote(function, *arguments)
         return ray.get(result)
+
+    def on_nodes(self, function: Callable[[], Value]) -> dict[str, Value | Exception]:
+        if not self.spread:
+            return super().on_nodes(function)
+        nodes.wait_for_worker(self.say, self.devices().gpus > 0)
+        return nodes.on_each_node(function)
 
     def train(
         self, schedule: Schedule, corpus: Corpus, run: RunFolder, on_event: Callable[[Event], None]
     ) -> None:
-        train_cohorts(schedule, corpus, run, on_event)
+        kind = "GPU" if schedule.cohorts[0].gpu else "CPU"
+
+        def lanes() -> int:
+            """Nodes that join beyond the plan get work too."""
+            if not self.spread or self.compute.cpus:
+                return schedule.lanes
+            present = int(sum(node.get(kind, 0) for node in nodes.live_workers()))
+            return max(schedule.lanes, schedule.lanes * present // schedule.devices)
+
+        train_cohorts(schedule, corpus, run, on_event, lanes)
+
+    @contextmanager
+    def _telling_of_waits(self) -> Iterator[threading.Event]:
+        """Ray Data waits for CPUs in silence. Set the event whenever there is progress."""
+        moved, ended = threading.Event(), threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(nodes.REMINDER_SECONDS):
+                if not moved.is_set() and self.spread:
+                    free, present = (
+                        f().get("CPU", 0) for f in (ray.available_resources, ray.cluster_resources)
+                    )
+                    self.say(f"Waiting for Ray, which has {present:.0f} CPUs, of which {free:.0f} are free.")
+                moved.clear()
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield moved
+        finally:
+            ended.set()
 
 
 def _actor_class() -> type:

@@ -1,5 +1,6 @@
 """Joins the Ray cluster that we are in, or starts a private Ray on this machine."""
 
+import json
 import logging
 import os
 import signal
@@ -17,8 +18,10 @@ import ray.data
 import ray.train
 import torch
 
+from distlesion.cluster.nodes import fullest_cluster, live_nodes
 from distlesion.errors import UserError
 from distlesion.schema import ComputeConfig
+from distlesion.storage import USERS_PROXY
 from distlesion.training.cohorts import Devices
 from distlesion.training.devices import allowed_cpus, devices_of
 
@@ -26,8 +29,6 @@ _LOCAL_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback, on Linux too
     "RAY_worker_niceness": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less for each cohort
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
     "HF_HUB_OFFLINE": "1",  # the driver has fetched all weights by now
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -36,7 +37,16 @@ _LOCAL_ENVIRONMENT = {
 
 def in_cluster() -> bool:
     """Whether there is a Ray to join. `ray job submit` and KubeRay both set RAY_ADDRESS."""
-    return ray.is_initialized() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+    return ray.is_initialized() or _has_address()
+
+
+def is_spread() -> bool:
+    """Whether the Ray that we are connected to has other nodes, or may get them."""
+    return ray.is_initialized() and (_has_address() or len(live_nodes()) > 1)
+
+
+def _has_address() -> bool:
+    return os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
 
 
 @contextmanager
@@ -55,7 +65,7 @@ def ray_session(compute: ComputeConfig, log: Path | None) -> Iterator[None]:
         try:
             yield
         except ray.exceptions.RayTaskError as error:
-            if isinstance(error.cause, UserError):
+            if isinstance(error.cause, UserError | OSError):
                 raise error.cause from None
             raise
 
@@ -68,6 +78,8 @@ def start_local(**options: Any) -> None:
         closed.bind(("127.0.0.1", 0))
         proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
     dead_end = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1,localhost"}
+    own = {name: os.environ.get(name, os.environ.get(name.upper(), "")) for name in dead_end}
+    dead_end[USERS_PROXY] = json.dumps(own)
     with (
         mock.patch.dict(os.environ, _LOCAL_ENVIRONMENT | dead_end),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
@@ -79,9 +91,10 @@ def start_local(**options: Any) -> None:
 
 
 def find_devices(compute: ComputeConfig) -> Devices:
-    """What the cluster has if we are connected to one, and otherwise what this machine has."""
+    """The most that the cluster may have if we are connected to one, and otherwise what this machine has."""
     if ray.is_initialized():
-        return devices_of([node["Resources"] for node in ray.nodes() if node["Alive"]], compute)
+        fullest = fullest_cluster() if is_spread() else []
+        return devices_of(fullest or [node["Resources"] for node in live_nodes()], compute)
     return devices_of([{"CPU": _usable_cpus(compute), "GPU": torch.cuda.device_count()}], compute)
 
 

@@ -1,128 +1,201 @@
-"""Runs each cohort as one Ray Train run, several at once."""
+"""Each lane is one Ray Train run, whose workers take cohort after cohort from a dispatcher."""
 
-import dataclasses
-import logging
-import queue
-import traceback
-import uuid
+import itertools
+import tempfile
+import threading
+import time
+from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
-from ray.train.backend import Backend, BackendConfig
-from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from distlesion.cluster.nodes import REMINDER_SECONDS, on_node
+from distlesion.cluster.worker import create_trainer
 from distlesion.data.corpus import Corpus
+from distlesion.errors import TrainingError, UserError
 from distlesion.runs.folder import RunFolder
-from distlesion.training.cohorts import WORKER_ENVIRONMENT, Cohort, Event, Schedule
+from distlesion.training.backlog import Backlog, Failure
+from distlesion.training.cohorts import Cohort, Event, Schedule
+
+# A lane keeps several processes on the driver's node, so only this many more wait than work.
+WAITING_LANES = 8
+FALSE_STARTS = 3
+_ENVIRONMENT = {
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # the dispatcher deals with lost workers
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+}
 
 
 def train_cohorts(
-    schedule: Schedule, corpus: Corpus, run: RunFolder, on_event: Callable[[Event], None]
+    schedule: Schedule,
+    corpus: Corpus,
+    run: RunFolder,
+    on_event: Callable[[Event], None],
+    lanes: Callable[[], int],
 ) -> None:
-    """Returns when every cohort has ended. A unit that fails is reported as an event and stops no other."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    options = {"num_cpus": 0, "max_concurrency": schedule.lanes + 2, "scheduling_strategy": here}
-    dispatcher: Any = ray.remote(_Dispatcher).options(**options).remote(corpus, run)
-    waiting = list(schedule.cohorts)
-    running: dict[ray.ObjectRef, Cohort] = {}
-    try:
-        while waiting or running:
-            while waiting and len(running) < schedule.lanes:
-                cohort = waiting.pop(0)
-                running[dispatcher.fit.remote(cohort)] = cohort
-            ended, _ = ray.wait(list(running), timeout=0.5)
-            for event in ray.get(dispatcher.take.remote()):
-                on_event(event)
-            for fit in ended:
-                cohort = running.pop(fit)
-                if failure := ray.get(fit):
-                    waiting[:0] = _after_failure(cohort, run, on_event, *failure)
-    finally:
-        ray.kill(dispatcher)
-
-
-def _after_failure(
-    cohort: Cohort, run: RunFolder, on_event: Callable[[Event], None], cause: str, details: str
-) -> list[Cohort]:
-    """Halves to try in the cohort's place: that ends with the guilty unit alone, or with memory enough."""
-    logging.getLogger("ray.train").error(details)
-    left = [unit for unit in cohort.units if not run.network(unit.name).finished]
-    if len(left) < 2:
-        on_event(Event([unit.name for unit in left], failure=cause))
-        return []
-    on_event(Event([], note=f"A cohort of {len(left)} networks failed ({cause}); trying it in halves."))
-    return [dataclasses.replace(cohort, units=half) for half in (left[::2], left[1::2])]
-
-
-class _Dispatcher:
-    """Owns the Train runs, so that killing it stops them all, and carries their workers' events."""
-
-    def __init__(self, corpus: Corpus, run: RunFolder) -> None:
-        self._corpus, self._run = corpus, run
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-
-    def fit(self, cohort: Cohort) -> tuple[str, str] | None:
-        """Returns the cause and the traceback if the cohort failed."""
+    """Returns when every cohort has ended. `lanes()` says how many may run at once by now."""
+    options = {
+        "num_cpus": 0,
+        "max_concurrency": 2 * len(schedule.units) + 16,  # each lane's run takes a thread
+        "scheduling_strategy": on_node(),
+        "runtime_env": {"env_vars": _ENVIRONMENT},
+    }
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        dispatcher: Any = ray.remote(Dispatcher).options(**options).remote(schedule, corpus, run, scratch)
         try:
-            _trainer(cohort, self._corpus, self._run, ray.get_runtime_context().current_actor).fit()
+            while True:
+                events, opened, ending = ray.get(dispatcher.poll.remote(lanes()))
+                for lane in opened:
+                    dispatcher.fit.remote(lane)
+                for event in events:
+                    on_event(event)
+                if isinstance(ending, Exception):
+                    raise ending
+                if ending:
+                    return
+        except ray.exceptions.RayActorError as error:
+            raise TrainingError(
+                "Ray's dispatcher died, perhaps for lack of memory on this node; the same command continues."
+            ) from error
+        finally:
+            # Killing the dispatcher would leave the waiting lanes' claims on devices behind. They end by
+            # themselves, when they are given no cohort or no device, and the dispatcher ends with the last.
+            with suppress(ray.exceptions.RayError):
+                ray.get(dispatcher.close.remote(), timeout=5)
+
+
+@dataclass
+class _Lane:
+    like: Cohort  # what its workers are given
+    opened: float = field(default_factory=time.monotonic)
+    workers: dict[Any, str] = field(default_factory=dict)  # their nodes, once it has its devices
+    cohort: Cohort | None = None
+
+
+class Dispatcher:
+    """Owns the Train runs, so that they die with the driver. Hands out cohorts and carries events."""
+
+    def __init__(self, schedule: Schedule, corpus: Corpus, run: RunFolder, scratch: str) -> None:
+        self._backlog, self._scratch, self._shared = (
+            Backlog(schedule.cohorts),
+            scratch,
+            ray.put((corpus, run)),
+        )
+        self._lanes: dict[int, _Lane] = {}
+        self._numbers, self._changed = itertools.count(), threading.Condition()
+        self._events: list[Event] = []
+        self._stop: Exception | None = None
+        self._false_starts, self._said, self._said_working = 0, time.monotonic(), 0
+
+    def poll(self, limit: int) -> tuple[list[Event], list[int], Exception | bool]:
+        """For the driver: the news, the lanes that it is to fit, and whether or why training has ended."""
+        with self._changed:
+            opened = self._open(limit)
+            self._changed.wait_for(lambda: self._events or opened or self._done, 1)
+            self._remind()
+            events, self._events = self._events, []
+            return events, opened, self._stop or self._done
+
+    def fit(self, number: int) -> None:
+        try:
+            create_trainer(self._lanes[number].like, number, self._shared, self._scratch).fit()
         except Exception as error:
-            return _cause(error), traceback.format_exc()
-        return None
+            self._lose(number, error)
 
-    def put(self, event: Event) -> None:
-        self._events.put(event)
+    def join(self, number: int, worker: Any, node: str) -> None:
+        with self._changed:
+            self._false_starts = 0
+            if lane := self._lanes.get(number):
+                lane.workers[worker] = node
 
-    def take(self) -> list[Event]:
-        return [self._events.get() for _ in range(self._events.qsize())]
+    def next(self, number: int) -> Cohort | None:
+        """For a lane that has ended its last cohort, if it had one."""
+        with self._changed:
+            if not (lane := self._lanes.get(number)):
+                return None
+            lane.cohort = self._backlog.take(lane.like.workers)
+            if not lane.cohort:
+                del self._lanes[number]
+                self._changed.notify()
+            return lane.cohort
 
+    def put(self, number: int, event: Event) -> bool:
+        """Returns whether the lane's cohort is still its own."""
+        with self._changed:
+            if number in self._lanes:
+                self._backlog.notice(event)
+                self._tell(event)
+            return number in self._lanes
 
-class _SharedDevices(Backend):
-    share_cuda_visible_devices = True  # NCCL needs to see its peers' GPUs
+    def fail(self, number: int, failure: Failure, fatal: bool) -> None:
+        """`fatal` if the lane ends with it."""
+        gone = [node["NodeID"] for node in ray.nodes() if not node["Alive"]]
+        with self._changed:
+            if (lane := self._lanes.get(number)) and lane.cohort:
+                cohort, lane.cohort = lane.cohort, None
+                try:
+                    self._tell(
+                        self._backlog.retry(cohort, replace(failure, nodes=[*lane.workers.values()]), gone)
+                    )
+                except UserError as error:
+                    self._stop = error
+            if fatal:
+                self._lanes.pop(number, None)
 
-
-class _BackendConfig(BackendConfig):
-    """Ray's TorchConfig would open a TCPStore on every interface, even for one worker."""
+    def close(self) -> None:
+        with self._changed:
+            lanes, self._lanes = self._lanes, {}
+        for worker in (worker for lane in lanes.values() for worker in lane.workers):
+            ray.kill(worker)
 
     @property
-    def backend_cls(self) -> type[Backend]:
-        return _SharedDevices
+    def _done(self) -> bool:
+        return not self._backlog.waiting and not any(lane.cohort for lane in self._lanes.values())
 
+    def _tell(self, event: Event) -> None:
+        self._events.append(event)
+        self._changed.notify()
 
-def _trainer(cohort: Cohort, corpus: Corpus, run: RunFolder, dispatcher: Any) -> DataParallelTrainer:
-    def work() -> None:
-        from distlesion.cluster.worker import (
-            run_worker,
-        )  # imports torch, which Ray's controller can do without
+    def _open(self, limit: int) -> list[int]:
+        """A lane for each waiting cohort that no starting lane will take."""
+        starting = Counter(lane.like.workers for lane in self._lanes.values() if not lane.cohort)
+        limit, opened = min(limit, 2 * (len(self._lanes) - starting.total()) + WAITING_LANES), []
+        for cohort in self._backlog.waiting:
+            starting[cohort.workers] -= 1
+            if starting[cohort.workers] < 0 and len(self._lanes) < limit:
+                opened.append(number := next(self._numbers))
+                self._lanes[number] = _Lane(cohort)
+        return opened
 
-        run_worker(cohort, corpus, run, lambda event: ray.get(dispatcher.put.remote(event)))
+    def _remind(self) -> None:
+        """Each minute while nothing trains, and otherwise when the number of lanes at work changes."""
+        late = time.monotonic() - REMINDER_SECONDS
+        waiting = [lane.like for lane in self._lanes.values() if not lane.workers and lane.opened < late]
+        working = sum(lane.cohort is not None for lane in self._lanes.values())
+        if waiting and self._backlog.waiting and self._said < late and not 0 < working == self._said_working:
+            like, self._said, self._said_working = waiting[0], time.monotonic(), working
+            needs = f"{like.workers} x ({like.cpus} CPU{', 1 GPU' * like.gpu})"
+            note = f"Waiting for Ray to find {needs} for the next cohort, with {working} in training"
+            self._tell(Event([], note=f"{note}; `ray status` says why."))
 
-    resources: dict[str, Any] = {"CPU": cohort.cpus, "GPU": int(cohort.gpu)}
-    environment = WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": str(cohort.threads)}
-    return DataParallelTrainer(
-        work,
-        backend_config=_BackendConfig(),
-        scaling_config=ScalingConfig(
-            num_workers=cohort.workers, use_gpu=cohort.gpu, resources_per_worker=resources
-        ),
-        # Checkpoints belong to units, in the run folder, since a unit may resume in another cohort.
-        # So each fit has a new name and Ray Train keeps nothing between them.
-        run_config=RunConfig(  # type: ignore[arg-type]
-            name=uuid.uuid4().hex,
-            storage_path=str(run.scratch),
-            # A cohort of several is retried in halves instead.
-            failure_config=FailureConfig(
-                max_failures=int(len(cohort.units) == 1), controller_failure_limit=3
-            ),
-            worker_runtime_env={"env_vars": environment},
-        ),
-    )
-
-
-def _cause(error: Exception) -> str:
-    """The worker's own message, without Ray's wrapping."""
-    cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
-    lines = [line for line in str(cause).splitlines() if line.strip()]
-    return lines[-1].strip() if lines else type(cause).__name__
+    def _lose(self, number: int, error: Exception) -> None:
+        cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
+        failure = Failure.of(cause, died=True)
+        with self._changed:
+            lane = self._lanes.get(number)
+            if (
+                lane
+                and not lane.workers
+                and "StartupTimeout" not in repr(getattr(error, "controller_failure", ""))
+            ):
+                self._false_starts += 1
+                self._tell(Event([], details=failure.details))
+                if self._false_starts >= FALSE_STARTS and not any(o.workers for o in self._lanes.values()):
+                    reason = str(cause).strip().splitlines()[-1]
+                    self._stop = TrainingError(
+                        f"Ray's workers do not start ({reason}); run distlesion doctor."
+                    )
+        self.fail(number, failure, fatal=True)

@@ -36,7 +36,8 @@ class File:
             return read_unchanged(self.path, self.digest)
         except BadImage:
             raise UserError(
-                f"{self.path} changed after the audit, or this node cannot read it; run this again."
+                f"{self.path} changed after the audit, or this node cannot read it; run this again, "
+                "on a cluster with a URI or a mount that all nodes share."
             ) from None
 
 
@@ -79,17 +80,19 @@ class Corpus:
     split: Split
     sources: Mapping[str, Source]  # by image id
     cut: str = ""  # tells apart the stores of images that different segmenters have cut
+    exchange: Path | None = None  # on a cluster, where nodes pass shards and weights to each other
 
     def with_outlines(self, outlines: Mapping[str, bytes]) -> "Corpus":
         sources = {image: replace(source, outline=outlines[image]) for image, source in self.sources.items()}
-        return Corpus(self.split, sources, "-" + digest_of(sorted(outlines.items()))[:16])
+        return replace(self, sources=sources, cut="-" + digest_of(sorted(outlines.items()))[:16])
 
     def store(self, decoder: Decoder) -> Store:
-        return Store(decoder.name + self.cut)
+        name = decoder.name + self.cut
+        return Store(name, self.exchange and self.exchange / "arrays" / name)
 
     def undecoded(self, decoder: Decoder) -> list[Source]:
         wanted = {decoder.key(source): source for source in self.sources.values()}
-        present = self.store(decoder).images()
+        present = self.store(decoder).keys()
         return [source for key, source in wanted.items() if key not in present]
 
     def pixels(self, decoder: Decoder, rows: Sequence[SplitRow]) -> Pixels:

@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from distlesion.data.mirror import mirror_of
 from distlesion.errors import UserError
+from distlesion.storage import is_uri
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp")
 # These count as images so that they are refused by name, and not passed over in silence.
@@ -51,8 +53,8 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def absolute(path: str | Path) -> Path:
-    """`path` from the root. Links stay as they are, since a link's name may be an image's id."""
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    """`path` from the root, or a URI's mirror. Links stay, since a link's name may be an image's id."""
+    return mirror_of(path) if is_uri(path) else Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def find_images(paths: Iterable[str | Path]) -> list[Path]:

@@ -1,17 +1,19 @@
 """Decoded uint8 arrays in Arrow shards, found by the hash of the files they came from."""
 
 import hashlib
+import json
 import math
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pyarrow as pa
 
-from distlesion.errors import UserError
-from distlesion.files import atomic, cache_folder
+from distlesion.files import THREADS, atomic, cache_folder, copy_file, remove_folder, remove_stale, write_text
+from distlesion.storage import StorageError
 
 Place = tuple[Path, int, list[int]]  # an array's shard, its offset there and its shape
 
@@ -21,6 +23,7 @@ class Store:
     """All images ever decoded in one way. A run adds only those that are not there yet."""
 
     name: str
+    shared: Path | None = None  # on a cluster, where every node can get the shards
 
     @property
     def folder(self) -> Path:
@@ -41,6 +44,25 @@ class Store:
             pa.ipc.new_file(partial, batch.schema) as shard,
         ):
             shard.write_batch(batch)
+        if self.shared:
+            copy_file(self.folder / f"{name}.arrow", self.shared / f"{name}.arrow")
+            write_text(self.shared / f"{name}.json", json.dumps(list(keys)))
+
+    def keys(self) -> Collection[str]:
+        """Those that any worker can get."""
+        return (
+            {key for keys in self._shared_shards().values() for key in keys} if self.shared else self.images()
+        )
+
+    def fetch(self) -> None:
+        """Copy to this node the shared shards that it lacks. Its other workers wait, and then find them."""
+        if not (shared := self.shared):
+            return
+        with filelock.FileLock(cache_folder("arrays") / ".lock"), ThreadPoolExecutor(THREADS) as pool:
+            remove_stale(cache_folder("arrays"))
+            present = self.images().keys()
+            lacking = [name for name, keys in self._shared_shards().items() if not present >= set(keys)]
+            list(pool.map(lambda name: copy_file(shared / name, self.folder / name), lacking))
 
     def images(self) -> dict[str, Place]:
         found: dict[str, Place] = {}
@@ -58,7 +80,14 @@ class Store:
         return found
 
     def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        remove_folder(self.folder)
+
+    def _shared_shards(self) -> dict[str, list[str]]:
+        """Each one's keys, which are written after it."""
+        lists = list(self.shared.glob("*.json")) if self.shared else []
+        with ThreadPoolExecutor(THREADS) as pool:
+            keys = pool.map(lambda path: json.loads(path.read_bytes()), lists)
+            return {path.name.replace(".json", ".arrow"): own for path, own in zip(lists, keys, strict=True)}
 
 
 class Pixels:
@@ -67,10 +96,10 @@ class Pixels:
     def __init__(self, store: Store, keys: Sequence[str]) -> None:
         images = store.images()
         if any(key not in images for key in keys):
-            raise UserError(
-                f"This node cannot see the decoded images in {store.folder}; "
-                "set DISTLESION_CACHE to a folder that all nodes share."
-            )
+            store.fetch()
+            images = store.images()
+        if any(key not in images for key in keys):
+            raise StorageError(f"Decoded images have gone from {store.folder}; run the same command again.")
         self.store, self._places = store, [images[key] for key in keys]
 
     def __len__(self) -> int:

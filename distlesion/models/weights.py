@@ -1,12 +1,16 @@
 """Backbone names and their pretrained weights."""
 
+import hashlib
 from pathlib import Path
 
+import filelock
 import huggingface_hub
 import timm
 from safetensors import SafetensorError, safe_open
 
+from distlesion.data.discover import absolute
 from distlesion.errors import UserError, nearest
+from distlesion.files import cache_folder, copy_file, remove_stale, write_text
 
 _FILE = "model.safetensors"
 
@@ -34,12 +38,32 @@ def full_name(backbone: str) -> str:
 def find_weights(backbone: str, folder: str | None = None, download: bool = True) -> Path:
     """The weights file: from `folder` if one is named, else from the hub's cache, else from the hub."""
     name = full_name(backbone)
-    path = _from_folder(backbone, name, Path(folder).expanduser()) if folder else _from_hub(name, download)
+    path = _from_folder(backbone, name, absolute(folder)) if folder else _from_hub(name, download)
     try:
         with safe_open(path, "np"):
             return path.absolute()
     except SafetensorError as error:
         raise MissingWeights(f"{path} is not a whole safetensors file ({error}); fetch it again.") from None
+
+
+def share_weights(backbone: str, folder: str | None, exchange: Path) -> None:
+    """Put the driver's file where a cluster's nodes can get it, so that they need no hub."""
+    with (source := find_weights(backbone, folder)).open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    if not (target := exchange / "weights" / digest).is_file():
+        copy_file(source, target)
+    write_text(exchange / "weights" / f"{backbone}.txt", digest)
+
+
+def shared_weights(backbone: str, exchange: Path) -> str:
+    """A folder on this node for `find_weights`. The first of its workers to ask fetches the file."""
+    digest = (exchange / "weights" / f"{backbone}.txt").read_bytes().decode()
+    cache = cache_folder("weights")
+    with filelock.FileLock(cache / ".lock"):
+        if not (path := cache / digest / f"{backbone}.safetensors").is_file():
+            remove_stale(cache)
+            copy_file(exchange / "weights" / digest, path)
+    return str(path.parent)
 
 
 def _from_folder(backbone: str, name: str, folder: Path) -> Path:

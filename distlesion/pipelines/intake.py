@@ -15,6 +15,8 @@ from distlesion.runs.folder import RunFolder
 from distlesion.runs.resume import check_same_data
 from distlesion.schema import Config
 
+LISTED_PROBLEMS = 20
+
 
 def audit_and_split(
     manifest: Manifest, config: Config, run: RunFolder, display: Display
@@ -62,8 +64,10 @@ def preview(manifest: Manifest, config: Config, run: RunFolder, display: Display
 
 
 def check_files(problems: Sequence[Problem], settings: ReaderSettings, display: Display) -> None:
-    for problem in problems:
+    for problem in problems[:LISTED_PROBLEMS]:
         display.say(f"{problem.file}: {problem.reason}")
+    if len(problems) > LISTED_PROBLEMS:
+        display.say(f"... and {len(problems) - LISTED_PROBLEMS:,} more; `distlesion audit --json` lists all.")
     if problems and not settings.skip_bad:
         first = problems[0]
         raise UserError(

@@ -13,6 +13,7 @@ from distlesion.errors import UserError
 from distlesion.models.weights import MissingWeights, find_weights
 from distlesion.reporting.wording import counted, duration
 from distlesion.runs.folder import RunFolder
+from distlesion.storage import is_uri
 from distlesion.training.cohorts import Devices, Schedule, plan_cohorts
 from distlesion.training.costs import estimate
 from distlesion.training.units import Unit
@@ -41,17 +42,21 @@ class Plan:
 
     def check_disk(self) -> None:
         needs: Counter[int] = Counter()
-        places = [(self.run.path, self.run_bytes, "--out")]
-        places += [
+        places = [
             (self.corpus.store(decoder).folder, decoder.image_bytes * count, "DISTLESION_CACHE")
             for decoder, count in self.undecoded.items()
+            if not self.corpus.exchange  # the nodes' caches are checked where they are
         ]
+        if not is_uri(self.run.path):
+            places.insert(
+                0, (self.run.path, self.run_bytes + self.cache_bytes * bool(self.corpus.exchange), "--out")
+            )
         for path, size, setting in places:
             existing = _existing(path)
             needs[existing.stat().st_dev] += size
             if (need := needs[existing.stat().st_dev]) > (free := shutil.disk_usage(existing).free):
                 raise UserError(
-                    f"The disk of {path} has {_size(free)} free and this run needs {_size(need)}; "
+                    f"The disk of {path} has {size_of(free)} free and this run needs {size_of(need)}; "
                     f"make room or point {setting} elsewhere."
                 )
 
@@ -93,7 +98,7 @@ class Plan:
             "Devices": [f"{self.devices}; {cohorts}, {lanes} at a time"],
             "Time": [f"roughly {duration(seconds)}"],
             "Disk": [
-                f"{_size(self.run_bytes)} in the run, {_size(self.cache_bytes)} more in the image cache"
+                f"{size_of(self.run_bytes)} in the run, {size_of(self.cache_bytes)} more in the image cache"
             ],
         }
         if not self.pending:
@@ -140,5 +145,5 @@ def _existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
-def _size(count: int) -> str:
+def size_of(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"

@@ -4,22 +4,25 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from distlesion.config import to_yaml
 from distlesion.data.corpus import Corpus, Decoder, decode_shard
+from distlesion.data.store import Store
 from distlesion.display import Display
-from distlesion.errors import TrainingError
-from distlesion.files import write_text
-from distlesion.models.backbones import check_weights
+from distlesion.errors import TrainingError, UserError
+from distlesion.files import cache_folder, remove_folder, remove_stale, write_text
+from distlesion.models.weights import share_weights
+from distlesion.pipelines import doctor
 from distlesion.pipelines.planning import Plan, make_plan
 from distlesion.pipelines.progress import Progress
-from distlesion.runs.folder import RunFolder, write_json
+from distlesion.runs.folder import RunFolder, read_json, write_json
 from distlesion.runs.resume import UnitsOf, check_same_inputs, check_same_settings
 from distlesion.schema import Config
+from distlesion.tracking.tracker import Tracker
 from distlesion.training.costs import check_builds
 from distlesion.training.executor import create_executor
 from distlesion.training.units import Unit
@@ -41,10 +44,14 @@ class Stages:
     def __init__(self, config: Config, out: str | Path, units_of: UnitsOf, dry_run: bool = False) -> None:
         self.config, self.run, self.dry_run = config, RunFolder(out), dry_run
         self.units, self._units_of = list(units_of(config)), units_of
-        self.display, self.executor = Display(), create_executor(config.compute)
+        self.display = Display()
+        self.executor = create_executor(config.compute, self.display.say)
+        self.tracker = Tracker(config, self.run, self.display.say)  # idle until `begin`
         self.failed: dict[str, str] = {}  # the reason, by member or segmenter
         self._started, self._stack = time.monotonic(), ExitStack()
+        self._tracking, self._cut_stores = False, set[Store]()
         self.run.check_format()
+        self.check_kind()
         check_builds(self.units)
         self._started -= self.run.seconds if self.run.has_work else 0
 
@@ -52,17 +59,24 @@ class Stages:
         with ExitStack() as stack:
             stack.enter_context(self.display)
             if not self.dry_run:
-                stack.enter_context(self.run.locked())
+                stack.enter_context(self.run.locked(self.display.say))
             if self.run.has_work:
                 check_same_settings(self.run, self.config, self._units_of)
             if self.executor.in_cluster:
-                stack.enter_context(self.executor.connected(None if self.dry_run else self.run.log))
+                stack.enter_context(self.executor.connected(None if self.dry_run else self.run.log_file))
             self.devices = self.executor.devices()
+            self._exchange = self.run.exchange if self.executor.spread else None
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *error: Any) -> bool | None:
+        if not error[0] and not self.dry_run:
+            self._stack.callback(self._clear_exchange)
         return self._stack.__exit__(*error)
+
+    def check_kind(self) -> None:
+        if self.run.sweep.is_file():
+            raise UserError(f"{self.run.path} holds a sweep; train its best.yaml into another --out.")
 
     @property
     def seconds(self) -> float:
@@ -71,28 +85,37 @@ class Stages:
 
     def fetch_weights(self, units: Iterable[Unit]) -> None:
         pending = (u for u in units if u.members and not self.run.network(u.name).finished)
-        if self.config.grid.pretrained:
-            for backbone, size in {unit.backbone: unit.config.data.size for unit in pending}.items():
-                check_weights(backbone, size, self.config.grid.weights)
+        for backbone in doctor.fetch_weights(pending):
+            if self._exchange:
+                share_weights(backbone, self.config.grid.weights, self._exchange)
 
     def plan(self, corpus: Corpus) -> Plan:
+        """Go on with the plan's corpus, whose pixels and weights any node can get."""
         if not self.dry_run:
             check_same_inputs(self.run, self._inputs(corpus))
-        return make_plan(self.units, corpus, self.devices, self.run)
+        return make_plan(self.units, self._shared(corpus), self.devices, self.run)
 
-    def begin(self, plan: Plan) -> None:
-        """Show the plan, record what the run is made from, and start Ray."""
+    def begin(self, plan: Plan, synthetic: bool = False) -> None:
+        """Show the plan, check the nodes, record what the run is made from, and start W&B and Ray."""
         self.display.say(plan.describe())
+        remove_stale(cache_folder("arrays"))
         plan.check_disk()
+        if plan.pending:
+            cohorts = [cohort for schedule in plan.schedules for cohort in schedule.cohorts]
+            doctor.enforce(doctor.check_nodes(self.executor, self.run, cohorts, plan.cache_bytes))
         write_text(self.run.config, to_yaml(self.config))
         write_json(self.run.inputs, self._inputs(plan.corpus))
         self.run.write_split(plan.corpus.split)
         self.run.write_seconds(self.seconds)
+        self._track(synthetic)
         if not self.executor.in_cluster:
-            self._stack.enter_context(self.executor.connected(self.run.log))
+            self._stack.enter_context(self.executor.connected(self.run.log_file))
 
     def decode(self, decoder: Decoder, corpus: Corpus) -> None:
         """Add to the decoder's store what it lacks."""
+        corpus = self._shared(corpus)
+        if corpus.cut:
+            self._cut_stores.add(corpus.store(decoder))
         if not (missing := corpus.undecoded(decoder)):
             return
         count = math.ceil(len(missing) * max(decoder.image_bytes / SHARD_BYTES, 1 / SHARD_IMAGES))
@@ -104,11 +127,18 @@ class Stages:
 
     def train(self, units: Sequence[Unit], corpus: Corpus) -> list[Unit]:
         """Decode for and train what is left of one stage's units. Returns all that are then finished."""
-        plan = make_plan(units, corpus, self.devices, self.run)
+        plan = make_plan(units, corpus := self._shared(corpus), self.devices, self.run)
+        if self.config.wandb.project:  # an outage or a kill may have kept these from W&B
+            for unit in (unit for unit in units if unit not in plan.pending):
+                for record in self._history(unit):
+                    self.tracker.epoch(unit.name, unit.config, record)
+                self.tracker.end(unit.name)
         for decoder in plan.undecoded:
             self.decode(decoder, corpus)
         for schedule in (schedule for schedule in plan.schedules if schedule.cohorts):
-            progress = Progress(schedule, self.display, lambda: self.run.write_seconds(self.seconds))
+            progress = Progress(
+                schedule, self.display, self.run, self.tracker, lambda: self.run.write_seconds(self.seconds)
+            )
             self.executor.train(schedule, corpus, self.run, progress)
             self.failed |= progress.failed
         return [
@@ -124,7 +154,19 @@ class Stages:
             "devices": str(self.devices),
             "seconds": self.seconds,
             "failed": self.failed,
+            "notes": [
+                f"For lack of memory, {unit.name} took each batch in up to {parts} parts, each with its own "
+                "batch-norm statistics."
+                for unit in self.units
+                if (parts := max((record.get("batch_parts", 1) for record in self._history(unit)), default=1))
+                > 1
+            ],
         }
+
+    def publish(self, metrics: dict[str, Any]) -> None:
+        """Send the results to W&B, if it is on, once they are all written."""
+        self._track(bool(metrics.get("synthetic")))
+        self.tracker.results(metrics)
 
     def raise_failures(self, has_model: bool) -> None:
         if self.failed:
@@ -132,6 +174,25 @@ class Stages:
             run = self.run
             kept = f"the model and report in {run.path} leave them out" if has_model else "there is no model"
             raise TrainingError(f"These members failed, so {kept}; {run.log.name} has details:{reasons}")
+
+    def _track(self, synthetic: bool) -> None:
+        if not self._tracking:
+            tracker = Tracker(self.config, self.run, self.display.say, synthetic)
+            self.tracker, self._tracking = self._stack.enter_context(tracker), True
+
+    def _history(self, unit: Unit) -> list[dict[str, Any]]:
+        result = self.run.network(unit.name).result
+        return read_json(result).get("history", []) if result.is_file() else []
+
+    def _shared(self, corpus: Corpus) -> Corpus:
+        return replace(corpus, exchange=self._exchange)
+
+    def _clear_exchange(self) -> None:
+        """After a failure it stays, for the command that continues."""
+        remove_folder(self.run.exchange)
+        if self._exchange:
+            for store in self._cut_stores:
+                self.executor.on_nodes(store.remove)
 
     def _inputs(self, corpus: Corpus) -> dict[str, str | None]:
         return {unit.name: unit.inputs(corpus) for unit in self.units}

@@ -2,20 +2,20 @@
 
 import dataclasses
 import json
-import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from distlesion.data.splits import Split, SplitRow
 from distlesion.errors import UserError
-from distlesion.files import read_csv, write_csv, write_text
+from distlesion.files import copy_file, read_csv, remove_folder, write_csv, write_text
+from distlesion.runs.lock import Lease, file_lock
+from distlesion.storage import StorageError, is_uri, locate
 
 FORMAT_VERSION = 2  # format 1 lacks only things that have defaults
 
@@ -64,11 +64,7 @@ class NetworkFolder:
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        if "://" in str(path):
-            raise UserError(
-                f"'{path}' is a storage URI, which this version cannot use; give a local or mounted path."
-            )
-        self.path = Path(path).expanduser().absolute()
+        self.path = locate(path)
         self.stamp = self.path / "run.json"
         self.config = self.path / "config.yaml"
         self.splits = self.path / "splits.csv"
@@ -78,7 +74,16 @@ class RunFolder:
         self.model = self.path / "model.json"
         self.predictions = self.path / "predictions.csv"
         self.log = self.path / "train.log"
+        self.sweep = self.path / "sweep.json"
         self.scratch = self.path / ".scratch"
+        self.exchange = self.path / ".exchange"  # what a cluster's nodes pass to each other
+        self.log_file = self.log  # the local file to append to, while the run is locked
+        self._lease: Lease | None = None
+        self._log_sent = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets the place, and not the lock."""
+        return type(self), (str(self.path),)
 
     def network(self, name: str) -> NetworkFolder:
         return NetworkFolder(self.path / "networks" / name)
@@ -100,6 +105,8 @@ class RunFolder:
         if not self.stamp.is_file():
             raise UserError(f"{self.path} is not a distlesion run; give the folder that `train --out` wrote.")
         self.check_format()
+        if self.sweep.is_file():
+            raise UserError(f"{self.path} holds a sweep and no model; train its best.yaml first.")
         if not self.model.is_file():
             raise UserError(
                 f"{self.path} has not finished training; run its train command again to finish it."
@@ -107,25 +114,31 @@ class RunFolder:
         return read_json(self.model)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Create the folder and keep other commands out. The lock dies with its process."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(
-                f"Another command is writing to {self.path}; wait for it or choose another --out."
-            ) from None
-        try:
-            if not self.stamp.is_file():
-                self.write_seconds(0)
-            for partial in self.path.rglob(".*.partial"):
-                partial.unlink()
+    def locked(self, say: Callable[[str], None] = lambda text: None) -> Iterator[None]:
+        """Create the folder, keep other commands out, and clear away what a killed one left."""
+        with ExitStack() as stack:
+            if is_uri(self.path):
+                self.log_file = Path(stack.enter_context(tempfile.TemporaryDirectory())) / self.log.name
+                self._lease = stack.enter_context(Lease(self.path / ".lock", say, self._send_log))
+                self.log_file.write_bytes(self.log.read_bytes() if self.log.is_file() else b"")
+            else:
+                stack.enter_context(file_lock(self.path / ".lock"))
+            stack.callback(self._remove_scratch)
+            for partial in list(self.path.glob("**/.*.partial")):
+                partial.unlink(missing_ok=True)
+            if not (self.stamp.is_file() and "id" in read_json(self.stamp)):
+                self.write_seconds(self.seconds)
             yield
-        finally:
-            shutil.rmtree(self.scratch, ignore_errors=True)
-            lock.release()
+
+    def _send_log(self) -> None:
+        size = self.log_file.stat().st_size if self.log_file.is_file() else 0
+        if size > self._log_sent:
+            copy_file(self.log_file, self.log)
+            self._log_sent = size
+
+    def _remove_scratch(self) -> None:
+        with suppress(StorageError):
+            remove_folder(self.scratch)
 
     @property
     def seconds(self) -> float:
@@ -133,6 +146,9 @@ class RunFolder:
         return read_json(self.stamp).get("seconds", 0.0) if self.stamp.is_file() else 0.0
 
     def write_seconds(self, seconds: float) -> None:
+        """It is called after each epoch, so this is also where a command learns that it has lost its lock."""
+        if self._lease:
+            self._lease.check()
         write_json(self.stamp, {"format": FORMAT_VERSION, "id": self.id, "seconds": round(seconds, 1)})
 
     @cached_property

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from distlesion.errors import UserError
-from distlesion.files import atomic
+from distlesion.files import atomic, readable
 
 Tensors = dict[str, Tensor]
 
@@ -30,7 +30,7 @@ def save_tensors(path: Path, tensors: Tensors, notes: Any = None) -> None:
 
 def load_tensors(path: Path) -> tuple[Tensors, Any]:
     try:
-        with safe_open(path, "pt") as file:
+        with readable(path) as local, safe_open(local, "pt") as file:
             return {name: file.get_tensor(name) for name in file.keys()}, json.loads(file.metadata()["notes"])  # noqa: SIM118
     except (SafetensorError, FileNotFoundError):
         raise UserError(

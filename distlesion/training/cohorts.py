@@ -1,6 +1,7 @@
 """Packs units into cohorts so that all devices finish together. Pure functions: no Ray, no device."""
 
 import heapq
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ MAX_LOADERS = 8
 WORKER_BYTES = 1200 * 2**20  # an idle worker, with the processes that Ray Train starts beside it
 # Below this, start-up outweighs what more threads could save.
 SHORT_SECONDS = 60
+LANE_SECONDS = 5  # of work, to repay the start of another lane
 # Compiling takes a minute or two per network, so it is kept for units that would otherwise take this long.
 COMPILE_SECONDS = {"cpu": 900, "gpu": 600}
 # Read at process start. By default glibc hands each large tensor back to the kernel, and the next step
@@ -55,6 +57,7 @@ class Cohort:
     loaders: int = 0
     compiled: Collection[str] = ()
     seconds: float = 0.0
+    parts: int = 1  # of each batch, whose gradients are accumulated
 
     @property
     def workers(self) -> int:
@@ -65,6 +68,7 @@ class Cohort:
 class Schedule:
     cohorts: list[Cohort]  # longest first
     lanes: int  # how many run at once
+    devices: int = 1  # how many GPUs, or else cores, it was planned for
 
     @property
     def seconds(self) -> float:
@@ -87,6 +91,8 @@ class Event:
     record: dict[str, float] | None = None  # at the end of an epoch, its entry in the unit's history
     failure: str | None = None
     note: str | None = None
+    history: Sequence[dict[str, float]] = ()  # of a unit that resumes
+    details: str = ""  # for the log
 
 
 def plan_cohorts(costs: Mapping[Unit, Cost], devices: Devices, finished: Collection[str] = ()) -> Schedule:
@@ -113,7 +119,7 @@ def plan_cohorts(costs: Mapping[Unit, Cost], devices: Devices, finished: Collect
         return costs[unit].seconds / (unit.config.train.workers * threads) ** 0.8
 
     pending = sorted((unit for unit in costs if unit.name not in finished), key=seconds, reverse=True)
-    lanes = max(1, min(lanes, len(pending)))
+    lanes = max(1, min(lanes, len(pending), math.ceil(sum(map(seconds, pending)) / LANE_SECONDS)))
     if pending and not gpu:
         lanes = max(1, min(lanes, devices.memory // (workers * max(memory([unit]) for unit in pending))))
     room = devices.memory if gpu else devices.memory // (lanes * workers)
@@ -140,7 +146,9 @@ def plan_cohorts(costs: Mapping[Unit, Cost], devices: Devices, finished: Collect
         return Cohort(units, cpus, gpu, threads, loaders, compiled, total)
 
     cohorts = [cohort(units) for lane in packed for units in lane]
-    return Schedule(sorted(cohorts, key=lambda cohort: cohort.seconds, reverse=True), lanes)
+    return Schedule(
+        sorted(cohorts, key=lambda cohort: cohort.seconds, reverse=True), lanes, devices.gpus or devices.cpus
+    )
 
 
 def _threads(costs: Mapping[Unit, Cost], devices: Devices, workers: int) -> int:

@@ -14,9 +14,10 @@ from distlesion.data.corpus import Corpus
 from distlesion.errors import UserError
 from distlesion.runs.folder import RunFolder
 from distlesion.schema import ComputeConfig
+from distlesion.training.backlog import Backlog, Failure
 from distlesion.training.cohorts import WORKER_ENVIRONMENT, Devices, Event, Schedule
 from distlesion.training.devices import allowed_cpus, devices_of, local_device
-from distlesion.training.running import train_cohort
+from distlesion.training.running import release_memory, train_cohort
 
 Item, Value = TypeVar("Item"), TypeVar("Value")
 
@@ -24,10 +25,16 @@ Item, Value = TypeVar("Item"), TypeVar("Value")
 @dataclass(frozen=True)
 class Executor:
     compute: ComputeConfig
+    say: Callable[[str], None] = lambda text: None
 
     @property
     def in_cluster(self) -> bool:
         """Whether its devices are known only once it is connected."""
+        return False
+
+    @property
+    def spread(self) -> bool:
+        """Once connected: whether workers may be on nodes that share only the storage."""
         return False
 
     def connected(self, log: Path | None) -> AbstractContextManager[None]:
@@ -48,21 +55,35 @@ class Executor:
     def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
         return function(*arguments)
 
+    def on_nodes(self, function: Callable[[], Value]) -> dict[str, Value | Exception]:
+        """The result on each node, by its name."""
+        return {"this machine": function()}
+
     def train(
         self, schedule: Schedule, corpus: Corpus, run: RunFolder, on_event: Callable[[Event], None]
     ) -> None:
-        for cohort in schedule.cohorts:
-            if cohort.workers > 1:
-                raise UserError("train.workers above 1 needs Ray; leave compute.ray at true.")
+        """Returns when every cohort has ended. A unit that fails gives an event, and stops no other."""
+        if any(cohort.workers > 1 for cohort in schedule.cohorts):
+            raise UserError("train.workers above 1 needs Ray; leave compute.ray at true.")
+        backlog, device = Backlog(schedule.cohorts), local_device(self.compute.device)
+
+        def emit(event: Event) -> None:
+            backlog.notice(event)
+            on_event(event)
+
+        while cohort := backlog.take():
             threads = self.compute.threads or (1 if cohort.gpu else allowed_cpus(self.compute))
-            train_cohort(
-                replace(cohort, threads=threads), corpus, run, local_device(self.compute.device), on_event
-            )
+            try:
+                train_cohort(replace(cohort, threads=threads), corpus, run, device, emit)
+            except Exception as error:
+                on_event(backlog.retry(cohort, Failure.of(error)))
+            if backlog.waiting:
+                release_memory()
 
 
-def create_executor(compute: ComputeConfig) -> Executor:
+def create_executor(compute: ComputeConfig, say: Callable[[str], None] = lambda text: None) -> Executor:
     if not compute.ray:
-        return Executor(compute)
+        return Executor(compute, say)
     from distlesion.cluster.executor import RayExecutor
 
-    return RayExecutor(compute)
+    return RayExecutor(compute, say)

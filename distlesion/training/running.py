@@ -1,6 +1,7 @@
 """Takes a cohort from its checkpoints, through the loop, to its saved weights and predictions."""
 
 import dataclasses
+import gc
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import torch
 
 from distlesion.data.batches import start_loaders
 from distlesion.data.corpus import Corpus
+from distlesion.models.weights import shared_weights
 from distlesion.reporting.wording import counted
 from distlesion.runs.folder import RunFolder, write_json
 from distlesion.training import checkpoints, ranks
@@ -16,6 +18,7 @@ from distlesion.training.devices import prepare_device
 from distlesion.training.learner import Learner
 from distlesion.training.loop import train_epochs
 from distlesion.training.task import Diverged, Task
+from distlesion.training.units import Unit
 
 Tell = Callable[[Event], None]
 
@@ -30,8 +33,22 @@ def start_cohort(
     task = cohort.units[0].task(cohort.units[0], corpus, device)
     return task, [
         Learner(unit, task, run and run.network(unit.name), unit.name in cohort.compiled)
-        for unit in cohort.units
+        for unit in (_with_weights_here(unit, corpus) for unit in cohort.units)
     ]
+
+
+def _with_weights_here(unit: Unit, corpus: Corpus) -> Unit:
+    if not (corpus.exchange and unit.members and unit.config.grid.pretrained):
+        return unit
+    grid = dataclasses.replace(unit.config.grid, weights=shared_weights(unit.backbone, corpus.exchange))
+    return dataclasses.replace(unit, config=dataclasses.replace(unit.config, grid=grid))
+
+
+def release_memory() -> None:
+    """Between two cohorts in one process."""
+    torch.compiler.reset()
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def train_cohort(cohort: Cohort, corpus: Corpus, run: RunFolder, device: torch.device, emit: Tell) -> None:
@@ -41,11 +58,14 @@ def train_cohort(cohort: Cohort, corpus: Corpus, run: RunFolder, device: torch.d
         return
     task, learners = start_cohort(dataclasses.replace(cohort, units=units), corpus, run, device)
     tell = emit if ranks.rank() == 0 else lambda event: None
+    for learner in (learner for learner in learners if learner.history):
+        tell(Event([learner.unit.name], learner.epoch, history=list(learner.history)))
     _finish([learner for learner in learners if learner.done], task, tell)
     for active in train_epochs(learners, task, cohort.loaders, tell):
         for learner in (learner for learner in active if learner.diverged):
             _give_up(learner, f"its loss was not finite in epoch {learner.epoch}", tell)
         active = [learner for learner in active if not learner.diverged]
+        tell(Event([]))  # a worker whose command has ended stops here, before it writes
         if ranks.rank() == 0:
             with ThreadPoolExecutor(4) as writers:
                 list(writers.map(Learner.save_checkpoint, active))
@@ -64,6 +84,7 @@ def _finish(learners: Sequence[Learner], task: Task, tell: Tell) -> None:
         except Diverged as error:
             _give_up(learner, str(error), tell)
             continue
+        tell(Event([]))
         if ranks.rank() == 0:
             folder = learner.folder
             checkpoints.save_tensors(folder.weights, checkpoints.to_host(learner.network.state_dict()))
