@@ -62,10 +62,10 @@ def predict(
     `metadata` is a table of the images' patient fields or, for OCT, their pixel pitches.
     """
     from distlesion.config import load_settings
-    from distlesion.runs.folder import RunFolder
+    from distlesion.inference.folder import model_folder
     from distlesion.schema import PredictConfig
 
-    config, run = load_settings(PredictConfig, settings), RunFolder(model)
+    config, run = load_settings(PredictConfig, settings), model_folder(model)
     file, table = (None if path is None else Path(path).expanduser() for path in (out, metadata))
     if run.read_model().get("method") == "oct":
         from distlesion.pipelines.oct_predicting import predict_scans
@@ -80,10 +80,11 @@ def predict(
 def evaluate(model: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> dict[str, Any]:
     """Score a finished run on other labelled data, into the folder `out`. Returns its metrics.json."""
     from distlesion.config import load_settings
-    from distlesion.runs.folder import RunFolder
+    from distlesion.inference.folder import model_folder
     from distlesion.schema import EvaluateConfig
 
-    config, run, folder = load_settings(EvaluateConfig, settings), RunFolder(model), Path(out).expanduser()
+    config, run = load_settings(EvaluateConfig, settings), model_folder(model)
+    folder = Path(out).expanduser()
     if run.read_model().get("method") == "oct":
         from distlesion.pipelines.oct_predicting import evaluate_scans
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from distlesion.config import load_recipe
 from distlesion.data.reader import read_manifest
-from distlesion.inference.prediction import load_weights
+from distlesion.inference.torch_engine import load_weights
 from distlesion.models.r2unet import R2UNet
 from distlesion.pipelines.intake import audit_and_split
 from distlesion.pipelines.lesions import cut_to_lesions, gather_corpus

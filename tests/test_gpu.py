@@ -51,7 +51,7 @@ def test_resumed_equals_uninterrupted(bench):
 def test_a_cpu_reproduces_the_predictions(bench):
     from distlesion.data.images import load_image
     from distlesion.inference.model import SavedNetwork
-    from distlesion.inference.prediction import load_network
+    from distlesion.inference.torch_engine import load_network
     from distlesion.models.network import Architecture
 
     run = bench.train("run", *REGNET, "grid.heads=[soft]")

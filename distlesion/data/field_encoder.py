@@ -72,6 +72,10 @@ class FieldEncoder:
             bool,
         )
 
+    def values(self, rows: Rows) -> np.ndarray:
+        """What a network takes: the encoded fields, then a column that says whether the row has any."""
+        return np.column_stack([self.encode(rows), self.known(rows)]).astype(np.float32)
+
     def _table(self, rows: Rows) -> np.ndarray:
         """Before the PCA. A missing category takes the training shares, which favour none."""
         columns = []

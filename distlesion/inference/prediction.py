@@ -1,104 +1,148 @@
-"""Runs a saved model on image files."""
+"""The one path from images to predictions, for runs and exports."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.images import BadImage, read_file
 from distlesion.data.preparation import Preparation
+from distlesion.inference.engine import Classify, Engine, Outline, engine_for
+from distlesion.inference.folder import model_folder
 from distlesion.inference.model import SavedModel, SavedNetwork
 from distlesion.inference.table import Predictions
-from distlesion.models.fusion import field_values
-from distlesion.models.network import Module, Network, inference_batch, place
-from distlesion.models.r2unet import R2UNet
 from distlesion.runs.folder import RunFolder
 from distlesion.schema import InferenceConfig
-from distlesion.training.checkpoints import load_tensors
-from distlesion.training.devices import local_device
+from distlesion.storage import Remote
 
-# Images are taken a chunk at a time and networks one at a time, so memory is bounded whatever their numbers.
+# Memory is bounded whatever the numbers of images and networks. Images are taken a chunk at a time, and
+# networks beyond the first KEPT_BYTES of weights are loaded whenever their turn comes.
 CHUNK_BYTES = 400 * 2**20
-Batch = tuple[list[int], Tensor]  # rows, and their squares
+KEPT_BYTES = 2**30
+
+Image = Path | bytes
+Batch = tuple[list[int], np.ndarray]  # rows, and their squares
 
 
-def predict_files(
-    run: RunFolder,
-    model: SavedModel,
-    files: Sequence[Path],
-    fields: Sequence[Mapping[str, str]],
-    settings: InferenceConfig,
-    progress: Callable[[int, int], None],
-) -> Predictions:
-    """`fields` has each file's patient fields, which may be empty."""
-    device = local_device(settings.device)
-    reader = _Reader(files, settings.batch_size or inference_batch(device))
-    if own := model.segmenter:
-        segmenter = load_weights(R2UNet(own.width, own.depth), run, own.name, device)
-        for chunk in reader.chunks(preparation := Preparation(**own.preparation)):
-            for rows, squares in chunk:
-                reader.outlines.update(zip(rows, segmenter.outlines(squares.to(device))[1], strict=True))
+class Predictor:
+    """A model that is ready for images. Threads may share it; their calls take turns."""
 
-    probabilities, done = np.zeros((len(files), len(model.classes))), 0
-    unfamiliarity = np.zeros(len(files))
-    networks = sorted(model.networks, key=lambda saved: saved.preparation.name)
-    for preparation, group in groupby(networks, lambda saved: saved.preparation):
-        sharing = list(group)
-        for chunk in reader.chunks(preparation):
-            for saved in sharing:
-                network = load_network(run, saved, device)
-                encoder = FieldEncoder(**saved.encoder) if saved.encoder else None
-                for rows, squares in chunk:
-                    values = field_values(encoder, [fields[row] for row in rows]) if encoder else None
-                    heads, scores = network.answer(squares.to(device), saved.views, values)
-                    unfamiliarity[rows] += (
-                        np.nan if scores is None else sum(saved.weights) * scores.cpu().numpy()
-                    )
-                    probabilities[rows] += np.einsum("ihc,h->ic", heads.cpu().numpy(), saved.weights)
-                    progress((done := done + len(rows)) // len(networks), len(files))
-    probabilities[[error is not None for error in reader.errors]] = np.nan
-    known = None if model.trust.unfamiliar_above is None else unfamiliarity
-    images = [file.stem for file in files]
-    return Predictions(
-        images, model.classes, model.trust.calibrate(probabilities), reader.errors, model.trust, known
-    )
+    def __init__(
+        self, folder: RunFolder, settings: InferenceConfig | None = None, model: SavedModel | None = None
+    ) -> None:
+        self.folder, self.settings = folder, settings or InferenceConfig()
+        self.model = model or SavedModel.load(folder)
+        self.classes, self.fields, self.synthetic = (
+            self.model.classes,
+            self.model.fields,
+            self.model.synthetic,
+        )
+        self._kept: dict[str, Classify] = {}
+        self._room, self._turn = KEPT_BYTES, threading.Lock()
 
+    @classmethod
+    def open(cls, path: str | Path, settings: InferenceConfig | None = None) -> Self:
+        """`path` is a finished RUN or an export."""
+        return cls(model_folder(path), settings)
 
-def load_network(run: RunFolder, saved: SavedNetwork, device: torch.device) -> Network:
-    return load_weights(Network(saved.architecture), run, saved.name, device)
+    def predict(
+        self,
+        images: Sequence[Image],
+        fields: Sequence[Mapping[str, str]] | None = None,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> Predictions:
+        """An image is a file, named by its stem, or a file's bytes, named by its place from 1.
 
+        `fields` has each image's patient fields, which may be empty.
+        """
+        with self._turn:
+            reader = _Reader(images, self.settings.batch_size or self._engine.batch, self._engine.threads)
+            if own := self.model.segmenter:
+                for chunk in reader.chunks(Preparation(**own.preparation)):
+                    for rows, squares in chunk:
+                        reader.outlines.update(zip(rows, self._segmenter(squares), strict=True))
+            probabilities, unfamiliarity = self._weigh(reader, fields or [{}] * len(images), progress)
+        probabilities[[error is not None for error in reader.errors]] = np.nan
+        trust = self.model.trust
+        return Predictions(
+            [str(row) if isinstance(image, bytes) else image.stem for row, image in enumerate(images, 1)],
+            self.classes,
+            trust.calibrate(probabilities),
+            reader.errors,
+            trust,
+            None if trust.unfamiliar_above is None else unfamiliarity,
+            reader.outlines,
+        )
 
-def load_weights(network: Module, run: RunFolder, name: str, device: torch.device) -> Module:
-    network.load_state_dict(load_tensors(run.network(name).weights)[0])
-    return place(network, device).eval()
+    def _weigh(
+        self, reader: "_Reader", fields: Sequence[Mapping[str, str]], progress: Callable[[int, int], None]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted means of the members' probabilities and of their unfamiliarity."""
+        count, done = len(fields), 0
+        probabilities, unfamiliarity = np.zeros((count, len(self.classes))), np.zeros(count)
+        networks = sorted(self.model.networks, key=lambda saved: saved.preparation.name)
+        for preparation, group in groupby(networks, lambda saved: saved.preparation):
+            sharing = list(group)
+            for chunk in reader.chunks(preparation):
+                for saved in sharing if chunk else []:
+                    classify = self._classifier(saved)
+                    encoder = FieldEncoder(**saved.encoder) if saved.encoder else None
+                    for rows, squares in chunk:
+                        values = encoder.values([fields[row] for row in rows]) if encoder else None
+                        heads, scores = classify(squares, values)
+                        unfamiliarity[rows] += np.nan if scores is None else sum(saved.weights) * scores
+                        probabilities[rows] += np.einsum("ihc,h->ic", heads, saved.weights)
+                        progress((done := done + len(rows)) // len(networks), count)
+        return probabilities, unfamiliarity
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return engine_for(self.folder, self.settings.device)
+
+    @cached_property
+    def _segmenter(self) -> Outline:
+        assert self.model.segmenter
+        return self._engine.segmenter(self.model.segmenter)
+
+    def _classifier(self, saved: SavedNetwork) -> Classify:
+        if saved.name in self._kept:
+            return self._kept[saved.name]
+        classify, weights = self._engine.classifier(saved), self.folder.network(saved.name).weights
+        size = weights.info().size if isinstance(weights, Remote) else weights.stat().st_size
+        if size <= self._room:
+            self._kept[saved.name], self._room = classify, self._room - size
+        return classify
 
 
 class _Reader:
-    """Decodes the files, and notes why any of them cannot be."""
+    """Decodes the images, and notes why any of them cannot be."""
 
-    def __init__(self, files: Sequence[Path], batch: int) -> None:
-        self.errors: list[str | None] = [None] * len(files)
+    def __init__(self, images: Sequence[Image], batch: int, threads: int) -> None:
+        self.errors: list[str | None] = [None] * len(images)
         self.outlines: dict[int, bytes] = {}
-        self._files, self._batch = files, batch
+        self._images, self._batch, self._threads = images, batch, threads
 
     def chunks(self, preparation: Preparation) -> Iterator[list[Batch]]:
         def decode(rows: list[int]) -> Batch | None:
             squares = {}
             for row in rows:
+                image = self._images[row]
                 try:
-                    squares[row] = preparation.square(read_file(self._files[row]), self.outlines.get(row))
+                    data = image if isinstance(image, bytes) else read_file(image)
+                    squares[row] = preparation.square(data, self.outlines.get(row))
                 except BadImage as error:
                     self.errors[row] = str(error)
-            return (list(squares), torch.from_numpy(np.stack(list(squares.values())))) if squares else None
+            return (list(squares), np.stack(list(squares.values()))) if squares else None
 
         rows = [row for row, error in enumerate(self.errors) if not error]
         batches = [rows[start : start + self._batch] for start in range(0, len(rows), self._batch)]
         count = max(1, CHUNK_BYTES // (self._batch * preparation.image_bytes))
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        with ThreadPoolExecutor(self._threads) as pool:
             for start in range(0, len(batches), count):
                 yield list(filter(None, pool.map(decode, batches[start : start + count])))

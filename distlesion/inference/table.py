@@ -34,6 +34,7 @@ class Predictions:
     errors: list[str | None]
     trust: Trust = field(default_factory=Trust)
     unfamiliarity: np.ndarray | None = None
+    outlines: dict[int, bytes] = field(default_factory=dict)  # by row, if the model has a segmenter
 
     @property
     def referrals(self) -> list[str | None] | None:

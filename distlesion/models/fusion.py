@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,8 +9,7 @@ from distlesion.data.field_encoder import FieldEncoder
 
 
 def field_values(encoder: FieldEncoder, rows: Sequence[Mapping[str, str]]) -> Tensor:
-    """The encoded fields, then a column that says whether the row has any."""
-    return torch.from_numpy(np.column_stack([encoder.encode(rows), encoder.known(rows)]).astype(np.float32))
+    return torch.from_numpy(encoder.values(rows))
 
 
 class Fusion(nn.Module):

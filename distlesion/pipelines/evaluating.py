@@ -10,8 +10,7 @@ from distlesion.data.audit import audit
 from distlesion.data.fields import absent_fields, patient_fields
 from distlesion.data.reader import read_manifest
 from distlesion.display import Display
-from distlesion.inference.model import SavedModel
-from distlesion.inference.prediction import predict_files
+from distlesion.inference.prediction import Predictor
 from distlesion.pipelines.intake import check_files
 from distlesion.pipelines.outside import check_folder, join_classes, leave_out_seen
 from distlesion.reporting.evaluation import save_evaluation
@@ -22,7 +21,7 @@ from distlesion.schema import EvaluateConfig
 def evaluate_images(
     run: RunFolder, data: Sequence[str | Path], out: Path, config: EvaluateConfig
 ) -> dict[str, Any]:
-    model = SavedModel.load(run)
+    model = Predictor(run, config)
     check_folder(out)
     manifest = join_classes(read_manifest(data, replace(config.data, keep_split=False)), model.classes)
     with Display() as display:
@@ -36,5 +35,5 @@ def evaluate_images(
             outside.notes.append(f"The data gives no {' or '.join(absent)}, which the model could use.")
             display.say(outside.notes[-1])
         files, progress = [sample.path for sample in outside.samples], partial(display.progress, "Predicting")
-        predictions = predict_files(run, model, files, fields, config, progress)
+        predictions = model.predict(files, fields, progress)
     return save_evaluation(out, run, outside, predictions, synthetic=model.synthetic or found.synthetic)

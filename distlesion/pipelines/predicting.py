@@ -8,8 +8,7 @@ from distlesion.data.discover import find_images
 from distlesion.data.fields import read_fields
 from distlesion.display import Display
 from distlesion.errors import UserError
-from distlesion.inference.model import SavedModel
-from distlesion.inference.prediction import predict_files
+from distlesion.inference.prediction import Predictor
 from distlesion.inference.submission import check_image_names, submission_columns, write_submission
 from distlesion.inference.table import Predictions, check_destination
 from distlesion.runs.folder import RunFolder
@@ -19,7 +18,7 @@ from distlesion.schema import PredictConfig
 def predict_images(
     run: RunFolder, images: Sequence[str | Path], out: Path | None, config: PredictConfig, table: Path | None
 ) -> Predictions:
-    model, files = SavedModel.load(run), find_images(images)
+    model, files = Predictor(run, config), find_images(images)
     if not any(file.exists() for file in files):
         where = ", ".join(map(str, images)) or "the command"
         raise UserError(
@@ -45,9 +44,7 @@ def predict_images(
     with Display() as display:
         for note in notes:
             display.say(note)
-        predictions = predict_files(
-            run, model, files, fields, config, partial(display.progress, "Predicting")
-        )
+        predictions = model.predict(files, fields, partial(display.progress, "Predicting"))
         for file, error in zip(files, predictions.errors, strict=True):
             if error:
                 display.say(f"{file}: {error}")

@@ -14,7 +14,7 @@ from distlesion.data.splits import PARTS, Split, SplitRow
 from distlesion.ensemble.scores import confusion
 from distlesion.errors import UserError
 from distlesion.inference.model import SavedNetwork
-from distlesion.inference.prediction import load_network
+from distlesion.inference.torch_engine import load_network
 from distlesion.reporting.metrics import accuracies
 from distlesion.runs.folder import NetworkFolder, RunFolder, write_json
 from distlesion.runs.predictions import write_predictions

@@ -1,0 +1,35 @@
+"""What prediction asks of whatever runs the networks: PyTorch for a run, ONNX Runtime for an export."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from distlesion.inference.folder import ExportFolder
+from distlesion.inference.model import SavedNetwork, SavedSegmenter
+from distlesion.runs.folder import RunFolder
+
+# Squares and their `field_values` -> (images, heads, classes) probabilities, and the unfamiliarity.
+Classify = Callable[[np.ndarray, np.ndarray | None], tuple[np.ndarray, np.ndarray | None]]
+# Squares -> each one's outline.
+Outline = Callable[[np.ndarray], list[bytes]]
+
+
+class Engine(Protocol):
+    batch: int
+    threads: int
+
+    def classifier(self, saved: SavedNetwork) -> Classify: ...
+
+    def segmenter(self, saved: SavedSegmenter) -> Outline: ...
+
+
+def engine_for(folder: RunFolder, device: str) -> Engine:
+    if isinstance(folder, ExportFolder):
+        from distlesion.inference.onnx_engine import OnnxEngine
+
+        return OnnxEngine(folder, device)
+
+    from distlesion.inference.torch_engine import TorchEngine
+
+    return TorchEngine(folder, device)

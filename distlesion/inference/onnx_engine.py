@@ -1,0 +1,69 @@
+"""An export's networks in ONNX Runtime, on the CPU."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from distlesion.data.outlines import to_outline
+from distlesion.errors import UserError
+from distlesion.inference.engine import Classify, Outline
+from distlesion.inference.folder import ExportFolder
+from distlesion.inference.model import SavedNetwork, SavedSegmenter
+
+BATCH = 4
+
+
+class OnnxEngine:
+    def __init__(self, folder: ExportFolder, device: str) -> None:
+        check_device(device)
+        self._folder, self.batch, self.threads = folder, BATCH, _threads()
+
+    def classifier(self, saved: SavedNetwork) -> Classify:
+        look, answer = (load_graph(self._folder.graph(saved.name, kind)) for kind in ("views", "network"))
+
+        def classify(squares: np.ndarray, fields: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+            more = () if fields is None else (fields,)
+            answers = [answer(view, *more) for view in look(squares)]
+            _, *scores = answers[0]
+            return np.mean([own[0] for own in answers], 0), scores[0] if scores else None
+
+        return classify
+
+    def segmenter(self, saved: SavedSegmenter) -> Outline:
+        draw = load_graph(self._folder.graph(saved.name))
+        return lambda squares: [to_outline(mask) for mask in draw(squares)[0][..., 0]]
+
+
+def check_device(device: str) -> None:
+    if device == "gpu":
+        raise UserError("An export predicts on the CPU; leave the device at auto, or give the RUN for a GPU.")
+
+
+def load_graph(path: Path) -> Callable[..., list[np.ndarray]]:
+    """A function from the graph's inputs to its outputs, each in order."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = _threads(), 4
+    # Networks take turns, so none may spin on the cores or hold on to its working memory.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.enable_cpu_mem_arena = False
+    try:
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no other base
+        raise UserError(
+            f"{path} or the weights beside it are damaged or missing; copy or export the model again."
+        ) from error
+    names = [each.name for each in session.get_inputs()]
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def _threads() -> int:
+    """As PyTorch does, it obeys OMP_NUM_THREADS and the process's share of the cores."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() and int(asked) else allowed
