@@ -9,3 +9,6 @@ grid:
   shortcut: true
   pretrained: false
 train: {epochs: 8, lr: 0.002}
+tune:
+  trials: 8
+  space: {train.lr: 0.0003 to 0.02 log, train.balance: 0 to 1}

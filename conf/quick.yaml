@@ -21,3 +21,10 @@ ensemble: {views: 4}
 per_backbone:
   tf_efficientnet_b0.ns_jft_in1k: {grid.heads: [linear], train.epochs: 3, train.lr: 0.0006}
   efficientnet_b0.ra_in1k: {grid.heads: [linear], train.freeze: 4, train.lr: 0.0007}
+tune:
+  backbones: [regnety_002]
+  space:
+    train.lr: 0.0001 to 0.003 log
+    train.weight_decay: 0.001 to 0.3 log
+    train.balance: 0 to 1
+    train.logit_adjust: 0.6 to 1.5

@@ -20,3 +20,13 @@ train:
   patience: 25
   keep: best
 ensemble: {statistic: accuracy}
+tune:
+  trials: 32
+  backbones: [regnety_002]
+  grace: 0.1
+  reduction: 3
+  space:
+    train.lr: 0.00003 to 0.003 log
+    train.batch_size: [16, 32, 64]
+    train.weight_decay: 0.0001 to 0.3 log
+    train.label_smoothing: 0 to 0.2

@@ -1,6 +1,8 @@
 """Reads recipes and KEY=VALUE settings into checked, typed configs."""
 
+import copy
 import dataclasses
+import functools
 import json
 import math
 from collections import Counter
@@ -14,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from distlesion.errors import UserError, nearest
 from distlesion.schema import Config
+from distlesion.sweep.defaults import default_space
 
 Schema = TypeVar("Schema")
 Settings = Sequence[str] | Mapping[str, Any]
@@ -42,7 +45,7 @@ for _tag in ("bool", "int", "float", "timestamp"):
 
 
 def load_recipe(recipe: str | Path, settings: Settings = ()) -> Config:
-    """A recipe by name or path. A setting given here holds for every backbone."""
+    """A recipe by name or path. A setting given here holds for every backbone, and is not searched."""
     given = _parse(Config, settings)
     if "grid.pretrained" in given and not _build(Config, given).grid.pretrained:
         given.setdefault("train.freeze", 0)  # a recipe freezes pretrained stages, and must not freeze noise
@@ -62,7 +65,35 @@ def load_recipe(recipe: str | Path, settings: Settings = ()) -> Config:
         if own:
             typed = flatten(effective)
             config.per_backbone[backbone] = {key: typed[key] for key in own}
+    _settle_search(config, given)
     return config
+
+
+def with_values(config: Config, values: Mapping[str, Any], backbones: Sequence[str]) -> Config:
+    """The recipe with other values. `backbones` give up their own; every other backbone keeps its own."""
+    changed = _changed(config, values)
+    for backbone in backbones:
+        own = changed.per_backbone.pop(backbone, {})
+        if own := {key: value for key, value in own.items() if key not in values}:
+            changed.per_backbone[backbone] = own
+    for backbone in {*backbones, *changed.per_backbone, changed.grid.backbones[0]}:
+        _check_combination(for_backbone(changed, backbone))
+    return changed
+
+
+def _settle_search(config: Config, given: Mapping[str, Any]) -> None:
+    tune, fixed = config.tune, set(given)
+    for own in (given.get("per_backbone") or {}).values():
+        fixed.update(_flatten(Config, own or {}))
+    try:
+        space = default_space(config) if tune.space is None else _flatten(Config, tune.space)
+    except UserError as error:
+        raise UserError(f"tune.space: {error}") from None
+    if given.get("tune.space") and (both := sorted(fixed & set(space))):
+        raise UserError(f"{both[0]} is given both as a setting and in tune.space; keep one.")
+    tune.space = {key: value for key, value in space.items() if key not in fixed}
+    if "grid.backbones" in given and "tune.backbones" not in given:
+        tune.backbones = [name for name in tune.backbones if name in config.grid.backbones]
 
 
 def load_settings(schema: type[Schema], settings: Settings = ()) -> Schema:
@@ -79,7 +110,7 @@ def for_backbone(config: Config, backbone: str) -> Config:
                 f"per_backbone: {key} cannot differ between backbones; set it for the whole recipe."
             )
     config = dataclasses.replace(config, per_backbone={})
-    config = _build(Config, flatten(config) | own) if own else config
+    config = _changed(config, own) if own else config
     return dataclasses.replace(config, grid=dataclasses.replace(config.grid, backbones=[backbone]))
 
 
@@ -173,28 +204,46 @@ def _check_once(keys: list[str]) -> None:
 
 
 def _build(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
-    fields = dict(_fields(schema))
-    tree = OmegaConf.structured(schema)
+    return _changed(schema(), values)
+
+
+def _changed(config: Schema, values: Mapping[str, Any]) -> Schema:
+    """A copy with these values, converted and checked."""
+    config = copy.deepcopy(config)
     for key, value in values.items():
-        kind = str(getattr(fields[key].type, "__name__", fields[key].type)).split(" ")[0]
-        if kind == "list" and isinstance(value, str):
-            value = value.split(",")
-        # OmegaConf would expand ${...}, which lets a recipe read environment variables into a report.
-        if "${" in str(value) or value == "???":
-            raise UserError(f"{key}: '{value}' is a placeholder; write the value itself.")
-        try:
-            if isinstance(value, Mapping | list) != kind.startswith(("list", "dict")) and value is not None:
-                raise ValueError
-            OmegaConf.update(tree, key, value, merge=False)
-        except (OmegaConfBaseException, ValueError, TypeError):
-            wanted = _KINDS.get(
-                kind, "a list such as [a,b]" if kind.startswith("list") else "a map such as {a: b}"
-            )
-            raise UserError(f"{key} cannot be {value!r}; give {wanted}.") from None
-    config = cast(Schema, OmegaConf.to_object(tree))
-    for key, value in flatten(config).items():
-        _check_value(key, value, fields[key].metadata)
+        *sections, name = key.split(".")
+        setattr(functools.reduce(getattr, sections, config), name, convert(key, value, type(config)))
     return config
+
+
+def convert(key: str, value: Any, schema: type = Config) -> Any:
+    """A value as the setting would hold it, if it may."""
+    field = dict(_fields(schema))[key]
+    kind = str(getattr(field.type, "__name__", field.type)).split(" ")[0]
+    if kind == "list" and isinstance(value, str):
+        value = value.split(",")
+    # OmegaConf would expand ${...}, which lets a recipe read environment variables into a report.
+    if "${" in str(value) or value == "???":
+        raise UserError(f"{key}: '{value}' is a placeholder; write the value itself.")
+    try:
+        if isinstance(value, Mapping | list) != kind.startswith(("list", "dict")) and value is not None:
+            raise ValueError
+        tree = OmegaConf.structured(_holder(field.type))
+        OmegaConf.update(tree, "value", value, merge=False)
+        value = cast(Any, OmegaConf.to_object(tree)).value
+    except (OmegaConfBaseException, ValueError, TypeError):
+        wanted = _KINDS.get(
+            kind, "a list such as [a,b]" if kind.startswith("list") else "a map such as {a: b}"
+        )
+        raise UserError(f"{key} cannot be {value!r}; give {wanted}.") from None
+    _check_value(key, value, field.metadata)
+    return value
+
+
+@functools.cache
+def _holder(kind: Any) -> type:
+    """OmegaConf converts one value at a time: a tree of every setting takes far longer to build."""
+    return dataclasses.make_dataclass("Holder", [("value", kind)])
 
 
 def _check_value(key: str, value: Any, rules: Mapping[str, Any]) -> None:

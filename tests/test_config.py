@@ -160,7 +160,11 @@ def test_a_random_start_freezes_nothing():
 
 
 def test_every_setting_is_documented():
-    page = (RECIPES.parent / "docs" / "recipes.md").read_text() + (
-        RECIPES.parent / "docs" / "data.md"
-    ).read_text()
+    page = "".join(path.read_text() for path in (RECIPES.parent / "docs").glob("*.md"))
     assert [key for key in flatten(Config()) if f"`{key}" not in page] == []
+
+
+def test_a_recipe_without_a_space_gets_one_around_its_own_values(recipe):
+    space = load_recipe(recipe("train: {lr: 0.01, l2: 0.003}")).tune.space
+    assert (space["train.lr"], space["train.l2"]) == ("0.002 to 0.05 log", "0.0001 to 0.09 log")
+    assert "train.weight_decay" not in space

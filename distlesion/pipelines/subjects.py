@@ -1,0 +1,132 @@
+"""What a sweep needs of each method: its data, opened as `train` opens it, and what a trial does with it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from distlesion.data.reader import read_manifest
+from distlesion.data.splits import SplitRow
+from distlesion.errors import UserError
+from distlesion.pipelines import doctor
+from distlesion.pipelines.intake import audit_and_split
+from distlesion.pipelines.lesions import cut_to_lesions, gather_corpus, remove_cut_images
+from distlesion.pipelines.stages import Stages
+from distlesion.schema import Config
+from distlesion.sweep.classifiers import Classifiers, plan_lanes, trial_units, without_test_rows
+from distlesion.sweep.folder import SweepFolder
+from distlesion.sweep.search import Objective
+from distlesion.sweep.space import Space, candidate, stored_values
+from distlesion.training.cohorts import Cohort
+from distlesion.training.costs import check_builds
+from distlesion.training.units import LesionSegmenter, Unit
+
+
+class SweepStages(Stages):
+    """Its units are the segmenters alone, which train once for all trials."""
+
+    run: SweepFolder
+
+    def check_kind(self) -> None:
+        """Opens the run as a sweep."""
+        self.run = SweepFolder(str(self.run.path))
+        if self.run.config.is_file() and not self.run.sweep.is_file():
+            raise UserError(f"{self.run.path} holds the work of `train`; give the sweep another --out.")
+
+    def __enter__(self) -> Self:
+        self.run.check_same_search(self.config)
+        return super().__enter__()
+
+
+class Subject(ABC):
+    stages: SweepStages
+    # Known once it is open:
+    synthetic: bool
+    inputs: str = ""  # a digest of what trials learn from besides images and labels
+    trained: str  # what a trial trains, in words
+    scored: list[SplitRow]
+    lane: Cohort  # what a trial is given
+    lanes: int
+
+    @abstractmethod
+    def open(self) -> None:
+        """Audit and split. It trains and writes nothing."""
+
+    @abstractmethod
+    def prepare(self, announce: Callable[[], None]) -> Objective:
+        """Start Ray and do the work that trials share. The objective holds no test row."""
+
+    def clean(self) -> None:  # noqa: B027
+        """After the last trial."""
+
+
+class Images(Subject):
+    def __init__(self, config: Config, space: Space, data: Sequence[str | Path], out: str | Path) -> None:
+        self.space, self.stages = space, SweepStages(config, out, _lesion_segmenters)
+        recipes = [config, *(candidate(config, values) for values in stored_values(space) if values)]
+        self.units = [unit for recipe in recipes for unit in trial_units(recipe)]
+        check_builds(self.units)
+        self.manifest = read_manifest(data, config.data)
+
+    def open(self) -> None:
+        stages, config = self.stages, self.stages.config
+        stages.fetch_weights(self.units)
+        audit, split = audit_and_split(self.manifest, config, stages.run, stages.display)
+        self.plan = stages.plan(gather_corpus(audit, split, config, stages.display))
+        self.lane, self.lanes = plan_lanes(config, self.space, split, stages.devices)
+        self.synthetic, self.scored = audit.synthetic, split.part("validation", self.units[0].fold)
+        self.trained = ", ".join(unit.name for unit in trial_units(config))
+
+    def prepare(self, announce: Callable[[], None]) -> Objective:
+        stages, plan = self.stages, self.plan
+        decoders, seen = dict.fromkeys(unit.decoder for unit in self.units), without_test_rows(plan.corpus)
+        # Images that are still to be cut to their lesions have no key yet.
+        counts = {d: len(seen.sources if stages.units else seen.undecoded(d)) for d in decoders}
+        plan = replace(plan, undecoded=plan.undecoded | counts)
+        doctor.enforce(doctor.check_nodes(stages.executor, stages.run, [self.lane], plan.cache_bytes))
+        stages.begin(plan, self.synthetic)
+        announce()
+        self.corpus = without_test_rows(cut_to_lesions(stages, plan.corpus))
+        for decoder in decoders:
+            stages.decode(decoder, self.corpus)
+        return Classifiers(stages.config, self.corpus, self.lane)
+
+    def clean(self) -> None:
+        remove_cut_images(self.corpus, self.units)
+
+
+class Scans(Subject):
+    """Its imports wait until it is used, as a sweep of images needs no XGBoost."""
+
+    trained = "XGBoost, cross-validated by patient on the scans outside the test set"
+
+    def __init__(self, config: Config, space: Space, data: Sequence[str | Path], out: str | Path) -> None:
+        from distlesion.oct.units import list_segmenters
+        from distlesion.pipelines.oct_measuring import settle
+
+        self.data, self.stages = data, SweepStages(settle(config, data), out, list_segmenters)
+
+    def open(self) -> None:
+        from distlesion.pipelines.oct_measuring import open_study
+
+        self.study, devices = open_study(self.stages, self.data), self.stages.devices
+        self.synthetic, self.inputs = self.study.intake.audit.synthetic, self.study.key
+        self.scored = [row for row in self.study.split.rows if row.split != "test"]
+        self.lane, self.lanes = Cohort(()), devices.cpus
+
+    def prepare(self, announce: Callable[[], None]) -> Objective:
+        from distlesion.oct.classifier import Measured
+        from distlesion.oct.measuring import feature_array
+        from distlesion.pipelines.oct_measuring import measure_study
+        from distlesion.sweep.boosters import Boosters
+
+        config, split = self.stages.config, self.study.split
+        values = feature_array(measure_study(self.stages, self.study), config.oct)
+        announce()
+        measured = Measured(split.rows, split.classes, list(config.oct.features), values)
+        return Boosters(config, measured.part("train", "validation"))
+
+
+def _lesion_segmenters(config: Config) -> list[Unit]:
+    return [LesionSegmenter.of(config)] * config.segment.enabled

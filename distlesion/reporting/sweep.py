@@ -1,0 +1,110 @@
+"""The report of a sweep."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distlesion import __version__
+from distlesion.config import to_yaml
+from distlesion.reporting.charts import Axis, Chart, Line, learning_charts
+from distlesion.reporting.pages import render_page
+from distlesion.sweep.outcome import OPTIMISTIC, Sweep
+from distlesion.sweep.space import Choice, tried_backbones, written
+from distlesion.sweep.trials import Trial, ranked, rungs
+
+WIDTH = 250
+STYLES = {"Best": "c2", "The recipe": "c1", "Complete": "c0", "Stopped early": "faint"}
+
+
+@dataclass(frozen=True)
+class Named(Axis):
+    """Choices, at 0, 1, 2 and so on."""
+
+    names: Sequence[str] = ()
+
+    @property
+    def marks(self) -> list[tuple[float, str]]:
+        return list(zip(self.place(range(len(self.names))).tolist(), self.names, strict=True))
+
+
+def render_sweep(sweep: Sweep, recipe: str, trained: str, labels: Sequence[str]) -> str:
+    """`trained` says what a trial trains, and `labels` are those of the rows that score it."""
+    config, order, counts = sweep.config, ranked(sweep.trials), Counter(labels)
+    learning = _learning(sweep, order[::-1])
+    untried = [] if config.method == "oct" else set(config.grid.backbones) - set(tried_backbones(config))
+    return render_page(
+        "sweep.html",
+        sweep=sweep,
+        recipe=recipe,
+        trained=trained,
+        rows=len(labels),
+        one_image=1 / (min(counts.values()) * len(counts)),
+        untried=len(untried),
+        optimistic=OPTIMISTIC,
+        order=order + [trial for trial in sweep.trials if trial.score is None],
+        rungs=rungs(config.tune),
+        styles=STYLES,
+        learning=learning,
+        scatters=[
+            _scatter(sweep, key, order[::-1], learning[-1].y) for key in sweep.importances or sweep.space
+        ],
+        best_yaml=to_yaml(sweep.best_config),
+        version=__version__,
+    )
+
+
+def _style(trial: Trial, sweep: Sweep) -> str:
+    if trial is sweep.best or trial.number == 1:
+        return STYLES["Best" if trial is sweep.best else "The recipe"]
+    return STYLES["Complete" if trial.state == "complete" else "Stopped early"]
+
+
+def _learning(sweep: Sweep, trials: Sequence[Trial]) -> list[Chart]:
+    """Against the share of training, as trials may differ in epochs. The score's chart is the last."""
+    curves = {
+        f"Trial {trial.number}": [
+            {"epoch": 100 * step["progress"], "validation_loss": step.get("validation_loss")}
+            | {"validation_balanced_accuracy": step["score"]}
+            for step in trial.steps
+        ]
+        for trial in trials
+    }
+    styles = dict(zip(curves, (_style(trial, sweep) for trial in trials), strict=True))
+    charts = []
+    for chart in learning_charts(curves):
+        lines = {line.name: line for line in chart.lines}
+        own = [replace(lines[name], style=style) for name, style in styles.items()]
+        charts.append(replace(chart, x=Axis([0, 25, 50, 75, 100], WIDTH), lines=own))
+    return charts
+
+
+def _scatter(sweep: Sweep, key: str, trials: Sequence[Trial], y: Axis) -> Chart:
+    """The recipe's own value is drawn wherever the axis can reach it."""
+    dimension = sweep.space[key]
+    values = {t.number: own[key] for t in trials if key in (own := sweep.own | t.values)}
+    x: Axis
+    if isinstance(dimension, Choice):
+        choices = list(dict.fromkeys([*dimension.values, *values.values()]))
+        values = {number: choices.index(value) for number, value in values.items()}
+        x = Named([-0.5, len(choices) - 0.5], WIDTH, names=list(map(written, choices)))
+    else:
+        values = {
+            n: value for n, value in values.items() if value is not None and (value or not dimension.log)
+        }
+        ends = [*dimension.values, *values.values()]
+        ticks = (np.geomspace if dimension.log else np.linspace)(min(ends), max(ends), 3)
+        whole = isinstance(dimension.low, int)
+        x = Axis(
+            np.unique(ticks.round()).tolist() if whole else ticks.tolist(),
+            WIDTH,
+            ".0f" if whole else ".2g",
+            dimension.log,
+        )
+    dots = [
+        Line(f"Trial {t.number}", _style(t, sweep), np.array([values[t.number]]), np.array([t.score]))
+        for t in trials
+        if t.number in values
+    ]
+    return Chart(key, x, y, dots)

@@ -1,0 +1,65 @@
+"""What a sweep found."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from distlesion.reporting.wording import counted, versus
+from distlesion.schema import Config
+from distlesion.sweep.space import Space, Values, candidate, written
+from distlesion.sweep.trials import Trial, ranked
+
+OPTIMISTIC = (
+    "The best of many validation scores is optimistic. Train best.yaml, and quote the score on its test rows."
+)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    config: Config
+    space: Space
+    own: Values  # the recipe's values of the searched settings
+    trials: list[Trial]
+    importances: dict[str, float]
+    synthetic: bool
+
+    @property
+    def best(self) -> Trial:
+        return ranked(self.trials)[0]
+
+    @property
+    def best_config(self) -> Config:
+        return candidate(self.config, self.best.values)
+
+    @property
+    def counts(self) -> str:
+        states = ["failed" if trial.failure else trial.state for trial in self.trials]
+        words = {"complete": "complete", "stopped": "stopped early", "failed": "failed"}
+        found = ", ".join(f"{states.count(state)} {word}" for state, word in words.items() if state in states)
+        short = "; the space has no more" * (len(states) < self.config.tune.trials)
+        return f"{counted(len(states), 'trial')}: {found}{short}"
+
+    @property
+    def verdict(self) -> str:
+        best, first = self.best, self.trials[0]
+        if best is first:
+            return "No trial beat the recipe's own settings, so best.yaml keeps them."
+        if best.score is None or first.score is None:
+            return f"Trial {best.number} was best. The recipe's own settings failed: {first.failure}."
+        lead = versus(best.score - first.score)
+        return f"Trial {best.number} was best, {lead} the recipe's own settings ({first.score:.1%})."
+
+    def shown(self, trial: Trial, key: str) -> str:
+        values = self.own | trial.values
+        return written(values[key]) if key in values else "by backbone"
+
+    def describe(self) -> str:
+        return "\n".join(
+            [
+                f"{self.counts}.",
+                f"Validation balanced accuracy {self.best.score:.1%}{' on synthetic data' * self.synthetic}. "
+                + self.verdict,
+                *(f"  {key}={written(value)}" for key, value in self.best.values.items()),
+                OPTIMISTIC,
+            ]
+        )
