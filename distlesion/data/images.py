@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from PIL.ImageSequence import Iterator as Frames
 
 from distlesion.data.discover import is_unsupported
+from distlesion.data.mirror import read_original
 
 DECODER_VERSION = 1  # part of cache keys: raise it whenever a file would give other pixels
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
@@ -59,6 +60,8 @@ def fit_square(image: Image.Image, side: int, fit: str) -> np.ndarray:
 
 def read_file(path: Path) -> bytes:
     """The bytes of a file that could be an image."""
+    if (data := read_original(path)) is not None:
+        return data
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -100,7 +103,8 @@ def list_pages(path: Path) -> list[int]:
 
 def read_page(path: Path, page: int) -> Image.Image:
     """One upright page, with its pixel values as they are in the file."""
-    with _explained(), Image.open(path, formats=FORMATS) as image:
+    data = read_original(path)
+    with _explained(), Image.open(io.BytesIO(data) if data else path, formats=FORMATS) as image:
         image.seek(page)
         if image.width * image.height > MAX_PIXELS:
             raise BadImage(_TOO_MANY_PIXELS)
@@ -146,7 +150,10 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode in ("I", "F"):
         raise BadImage("signed, 32-bit or floating-point pixels have no fixed range; save as 8 or 16 bits")
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+        pixels = np.asarray(image)
+        bits = int(pixels.max()).bit_length()
+        shift = 8 if bits > 12 else max(0, bits - 8)  # a scanner may use only the lowest 8 to 12 bits
+        return Image.fromarray((pixels >> shift).astype(np.uint8)).convert("RGB")
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if inks.profile.xcolor_space == "CMYK":

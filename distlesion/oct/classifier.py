@@ -12,7 +12,8 @@ from distlesion.data.splits import SplitRow, deal
 from distlesion.ensemble.scores import balanced_accuracy, confusion
 from distlesion.schema import Config
 
-PATIENCE = 30  # rounds without a lower held-out loss
+GAIN = 0.01  # more rounds must lower the held-out loss by this share
+PATIENCE = 30  # rounds without that
 STEPS = 5  # scores that a candidate yields to `tune`
 
 
@@ -92,7 +93,7 @@ def contributions(booster: xgboost.Booster, values: np.ndarray) -> np.ndarray:
 
 
 class CrossValidation:
-    """Boosts on folds of patients side by side, and stops at the lowest loss on the rows held out."""
+    """Boosts on folds of patients side by side, for as long as the loss on the rows held out falls."""
 
     def __init__(self, measured: Measured, config: Config) -> None:
         if any(row.split == "test" for row in measured.rows):
@@ -121,7 +122,8 @@ class CrossValidation:
                 booster.update(self._train[fold], self._done)
                 found[self.held[fold]] = booster.predict(self._held[fold], strict_shape=True)
             self._done += 1
-            if (loss := -weights @ np.log(found[np.arange(len(labels)), labels] + 1e-12)) < self._loss:
+            loss = -weights @ np.log(found[np.arange(len(labels)), labels] + 1e-12)
+            if loss < self._loss * (1 - GAIN):
                 self.rounds, self._loss, self.probabilities = self._done, loss, found
         return self
 

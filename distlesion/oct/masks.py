@@ -46,7 +46,8 @@ def find_masks(images: Iterable[Path], files: Iterable[Path], oct: OctConfig) ->
     plain: dict[str, dict[Path, Path]] = defaultdict(dict)
     for file in files:
         structure, path = name_mask(file, oct.structures, own)
-        plain[structure][path] = file
+        if structure != LEGEND or oct.legend:
+            plain[structure][path] = file
     for structure, paths in plain.items():
         for image, path in match_masks(found, paths).items():
             found[image][structure] = paths[path]

@@ -17,6 +17,7 @@ from distlesion.oct.features import Pitch, measure_features
 from distlesion.oct.intake import open_scan
 from distlesion.oct.masks import Masks
 from distlesion.oct.scans import Scan
+from distlesion.oct.segmenting import Segmenting, load_network
 from distlesion.oct.settings import OctConfig
 from distlesion.oct.tables import SYNTHETIC
 from distlesion.oct.units import list_segmenters
@@ -48,15 +49,14 @@ class Meter:
     def start(self) -> Callable[[Scan, int | None], Reading]:
         oct, segment = self.config.oct, None
         if self.working:
-            from distlesion.oct.segmenting import Segmenting  # imports torch
-
-            segment = Segmenting(self.run, list_segmenters(self.config), self.working, self.device)
+            networks = {
+                unit: load_network(self.run, unit, self.device) for unit in list_segmenters(self.config)
+            }
+            segment = Segmenting(networks, self.working, oct.min_pixels)
 
         def read(scan: Scan, fold: int | None) -> Reading:
             pixels, drawn = open_scan(scan, oct)
-            masks = (
-                segment(pixels, scan.pitch, oct.min_pixels, fold) if segment and pixels is not None else drawn
-            )
+            masks = segment(pixels, scan.pitch, fold) if segment and pixels is not None else drawn
             return Reading(pixels, masks, drawn, measure_features(masks, scan.pitch, oct))
 
         return read

@@ -58,6 +58,7 @@ def render_run(
         examples,
         **metrics,
         members=[],
+        phantoms=model.synthetic,
         overfit=metrics["training"]["balanced_accuracy"] - held > OVERFIT,
         fitted_on="Out-of-fold" if metrics["run"]["protocol"] == "kfold" else "Validation",
         roc=roc_charts(model.probabilities(test.values), test.labels, model.classes),
@@ -86,6 +87,7 @@ def _render(template: str, model: OctModel, cases: Sequence[Case], **context: An
     shared = {
         "model": model,
         "synthetic": model.synthetic,
+        "phantoms": False,
         "cases": cases,
         "colours": plots.colours(oct),
         "units": {name: oct.unit_of(name) for name in oct.features},
@@ -97,10 +99,15 @@ def _render(template: str, model: OctModel, cases: Sequence[Case], **context: An
     return render_page(template, **shared | context)
 
 
-def _amount(value: float | None) -> str:
+def _amount(value: float | None, digits: int = 3) -> str:
+    """Undulations, which are just above 1, get one digit more."""
     if value is None:
         return "\N{EN DASH}"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}" if 1 <= abs(value) < 2 else f"{value:.3g}"
+    return (
+        f"{value:,.0f}"
+        if abs(value) >= 10 ** (digits - 1)
+        else f"{value:.{digits + (digits > 2 and 1 <= value < 2)}g}"
+    )
 
 
 def _plots(booster: xgboost.Booster, measured: Measured, name: str) -> ClassPlots:

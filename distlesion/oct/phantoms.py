@@ -33,7 +33,7 @@ class Condition:
 # so all others are invented from its descriptions.
 CONDITIONS = {
     "normal": Condition(),
-    "eczema": Condition((14.31, 8.25), (75.64, 27.37), (15.44, 8.43), aspect=(0.69, 0.07)),
+    "eczema": Condition((14.31, 8.25), (75.64, 27.37), (15.44, 8.43), aspect=(0.71, 0.07)),
     "psoriasis": Condition((26, 7), (105, 18), (18, 9), (0.66, 0.06), surface=(3, 1), junction=(12, 3)),
     "solar_lentigo": Condition(melanin=(0.5, 0.1), junction=(12, 3)),
     "vitiligo": Condition(melanin=(0.02, 0.015)),
@@ -56,7 +56,7 @@ SHAPE = (256, 256)
 
 def write_phantoms(
     folder: Path,
-    patients: int = 24,
+    patients: int = 32,
     scans: int = 2,
     shape: tuple[int, int] = SHAPE,
     pitch: Pitch = PITCH,
@@ -64,7 +64,7 @@ def write_phantoms(
     subsets: tuple[tuple[str, ...], ...] = SUBSETS,
     seed: int = 0,
 ) -> Path:
-    """Write `scans` scans for each of `patients` patients of each condition."""
+    """Write `patients` patients of each condition, each with 1 to `scans` scans."""
     if not (folder / SYNTHETIC_MARKER).is_file() and any(folder.glob("*")):
         raise UserError(f"{folder} holds other files than the demo's scans; choose another --out.")
     write_text(folder / SYNTHETIC_MARKER, "These scans are synthetic. They show no patient and no disease.\n")
@@ -72,7 +72,7 @@ def write_phantoms(
     rows: list[tuple[object, ...]] = []
     for patient, label in enumerate(list(conditions) * patients):
         skin = draw_patient(conditions[label], rng)
-        for _ in range(scans):
+        for _ in range(1 + patient // len(conditions) % scans):
             scan, masks = draw_scan(skin, shape, pitch, rng)
             name = f"phantom_{len(rows):04}"
             annotated = subsets[rng.integers(len(subsets))]

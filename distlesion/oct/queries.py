@@ -1,17 +1,17 @@
 """What `predict` was given: scans, masks or rows of features, none of which need a label."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from distlesion.data import layouts
 from distlesion.data.discover import absolute
 from distlesion.data.fields import read_fields
 from distlesion.data.images import BadImage
-from distlesion.data.names import MASK_ENDING, column_key, is_container, some
+from distlesion.data.names import MASK_ENDING, column_key, holds_masks, is_container, some
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.sources import named_tables
-from distlesion.data.tables import is_table, read_tables
+from distlesion.data.tables import is_table
 from distlesion.errors import UserError
 from distlesion.oct.intake import sort_files
 from distlesion.oct.masks import find_masks, name_mask
@@ -98,9 +98,11 @@ def _scans(paths: list[Path], oct: OctConfig, config: PredictConfig, table: Path
 
 def _pitch_table(paths: list[Path], settings: ReaderSettings) -> Path | None:
     """The table of a data folder that was named, if it gives pitches."""
-    homes = [path.parent if is_container(path.name) else path for path in paths if path.is_dir()]
+    homes = [path for path in paths if path.is_dir()]
+    homes += [path.parent for path in homes if is_container(path.name) or holds_masks(path.name)]
     for file in (file for home in homes for file in sorted(home.glob("*.csv"))):
-        for table in read_tables(file, layouts.expected_columns(settings), settings.encoding):
-            if any(column_key(name).startswith("axialpitch") for name in table.columns):
+        with suppress(UserError):  # nobody asked for this file
+            headers = (name for table in named_tables(file, settings) for name in table.columns)
+            if any(column_key(name).startswith("axialpitch") for name in headers):
                 return file
     return None

@@ -1,46 +1,60 @@
 """Draws masks on whole scans with a run's trained U-Nets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import torch
+from scipy import special
 from skimage import measure
 
-from distlesion.models.multitask_unet import MultitaskUNet
 from distlesion.oct.features import Pitch
 from distlesion.oct.masks import Masks
 from distlesion.oct.units import ScanSegmenter, resample, zoom_to
 from distlesion.runs.folder import RunFolder
-from distlesion.training import checkpoints
-from distlesion.training.devices import local_device
+
+Network = Callable[[np.ndarray], np.ndarray]  # uint8 (1, H, W, 1) to logits (1, H, W, outputs)
 
 
-class Segmenting:
-    def __init__(self, run: RunFolder, units: Sequence[ScanSegmenter], working: Pitch, device: str) -> None:
-        self._working, self._device, self._networks = working, local_device(device), {}
-        for unit in units:
-            unet = unit.config.oct.unet
-            network = MultitaskUNet(len(unit.structures), len(unit.half_size), unet.width, unet.depth)
-            network.load_state_dict(checkpoints.load_tensors(run.network(unit.name).weights)[0])
-            self._networks[unit] = network.eval().to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def load_network(run: RunFolder, unit: ScanSegmenter, device: str) -> Network:
+    """The one place where measuring needs torch."""
+    import torch
 
-    def __call__(self, pixels: np.ndarray, pitch: Pitch, min_pixels: int, fold: int | None = None) -> Masks:
-        """Masks at the scan's own size, from the networks that held `fold` out, or else the mean of all."""
-        scan = torch.from_numpy(resample(pixels, zoom_to(self._working, pitch)))[None, ..., None]
-        found: dict[str, list[np.ndarray]] = {}
+    from distlesion.models.network import place
+    from distlesion.training.checkpoints import load_tensors
+    from distlesion.training.devices import local_device
+
+    network, target = unit.create_network(), local_device(device)
+    network.load_state_dict(load_tensors(run.network(unit.name).weights)[0])
+    network = place(network, target).eval()
+
+    def logits(scan: np.ndarray) -> np.ndarray:
         with torch.inference_mode():
-            for unit, network in self._networks.items():
-                if fold in (None, unit.fold):
-                    planes = network(scan.to(self._device))[0].sigmoid().permute(2, 0, 1).cpu().numpy()
-                    for name, plane in zip(unit.structures, planes, strict=False):
-                        found.setdefault(name, []).append(plane)
+            return network(torch.from_numpy(scan).to(target)).cpu().numpy()
+
+    return logits
+
+
+@dataclass(frozen=True)
+class Segmenting:
+    networks: Mapping[ScanSegmenter, Network]
+    working: Pitch
+    min_pixels: int
+
+    def __call__(self, pixels: np.ndarray, pitch: Pitch, fold: int | None = None) -> Masks:
+        """Masks at the scan's own size, from the networks that held `fold` out, or else the mean of all."""
+        scan = resample(pixels, zoom_to(self.working, pitch))[None, ..., None]
+        found: dict[str, list[np.ndarray]] = {}
+        for unit, network in self.networks.items():
+            if fold in (None, unit.fold):
+                planes = special.expit(network(scan)[0]).transpose(2, 0, 1)
+                for name, plane in zip(unit.structures, planes, strict=False):
+                    found.setdefault(name, []).append(plane)
         return {
-            name: _without_specks(cv2.resize(np.mean(planes, 0), pixels.shape[::-1]) > 0.5, min_pixels)
+            name: self._without_specks(cv2.resize(np.mean(planes, 0), pixels.shape[::-1]) > 0.5)
             for name, planes in found.items()
         }
 
-
-def _without_specks(mask: np.ndarray, min_pixels: int) -> np.ndarray:
-    pieces = measure.label(mask, connectivity=1)
-    return mask & (np.bincount(pieces.ravel()) >= min_pixels)[pieces]
+    def _without_specks(self, mask: np.ndarray) -> np.ndarray:
+        pieces = measure.label(mask, connectivity=1)
+        return mask & (np.bincount(pieces.ravel()) >= self.min_pixels)[pieces]

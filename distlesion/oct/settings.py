@@ -14,7 +14,18 @@ MEASURES = {
     "region": {"area": 2, "count": 0, "largest_area": 2, "height": 1, "width": 1},
 }
 BACKGROUND, IGNORE = "background", "ignore"  # what a legend may name besides structures
-_TAKEN = ("image", "label", "patient", "split", "unit", "synthetic", "prediction", "error", "file")
+_TAKEN = (
+    "image",
+    "label",
+    "patient",
+    "split",
+    "unit",
+    "synthetic",
+    "prediction",
+    "error",
+    "file",
+    "trainedon",
+)
 
 
 @dataclass
@@ -38,7 +49,7 @@ class UNetConfig:
 
 @dataclass
 class BoostConfig:
-    depth: int = between(2, 1, 12)
+    depth: int = between(1, 1, 12)
     lr: float = between(0.1, 0.001, 1)
     max_rounds: int = between(300, 1)
     min_child_weight: float = between(2.0, 0)

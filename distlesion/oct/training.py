@@ -43,9 +43,7 @@ class ScanSegmentation(Segmentation):
 
     @classmethod
     def create_network(cls, unit: Unit) -> MultitaskUNet:
-        assert isinstance(unit, ScanSegmenter)
-        unet = unit.config.oct.unet
-        return MultitaskUNet(len(unit.structures), len(unit.half_size), unet.width, unet.depth)
+        return cast(ScanSegmenter, unit).create_network()
 
     @classmethod
     def input_shape(cls, unit: Unit) -> tuple[int, ...]:

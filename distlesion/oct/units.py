@@ -20,6 +20,7 @@ from distlesion.schema import Config
 from distlesion.training.units import Segmenter
 
 if TYPE_CHECKING:
+    from distlesion.models.multitask_unet import MultitaskUNet
     from distlesion.training.task import Task
 
 VERSION = 1  # part of cache keys: raise it whenever a scan would give other arrays or features
@@ -49,6 +50,12 @@ class ScanSegmenter(Segmenter):
         from distlesion.oct.training import ScanSegmentation
 
         return ScanSegmentation
+
+    def create_network(self) -> "MultitaskUNet":
+        from distlesion.models.multitask_unet import MultitaskUNet
+
+        unet = self.config.oct.unet
+        return MultitaskUNet(len(self.structures), len(self.half_size), unet.width, unet.depth)
 
 
 def list_segmenters(config: Config) -> list[ScanSegmenter]:

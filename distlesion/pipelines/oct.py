@@ -39,7 +39,8 @@ def train_oct(
         key = digest_of([study.key, stages.config.oct, config.seed])
         if not study.plan.pending and _is_complete(stages, key):
             stages.display.say("This run has finished; there is nothing left to train.")
-            return Result(run.path, study.plan.describe(), read_json(run.metrics))
+            stages.publish(metrics := read_json(run.metrics))
+            return Result(run.path, study.plan.describe(), metrics)
 
         table = measure_study(stages, study)
         measured = _labelled(table, study)
@@ -62,14 +63,8 @@ def train_oct(
         metrics = _metrics(model, folds, measured, table)
         metrics["run"] = _facts(stages, study, recipe) | {"key": key}
         _save(stages, study, model, measured, folds[0], metrics)
+        stages.publish(metrics)
     return Result(run.path, study.plan.describe(), metrics)
-
-
-def measure_run(stages: Stages, data: Sequence[str | Path]) -> tuple[Measured, bool]:
-    """For `tune`: the features of the rows outside the test set, and whether they are synthetic."""
-    study = open_study(stages, data)
-    measured = _labelled(measure_study(stages, study), study)
-    return measured.part("train", "validation"), study.intake.audit.synthetic
 
 
 def _labelled(table: pa.Table, study: Study) -> Measured:

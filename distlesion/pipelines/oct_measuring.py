@@ -86,7 +86,7 @@ def measure_study(stages: Stages, study: Study) -> pa.Table:
     """Train the U-Nets that are left, and give a row of features for each row of the split."""
     run, rows, oct = stages.run, study.split.rows, stages.config.oct
     saved = run.path / "features.arrow"
-    stages.begin(study.plan)
+    stages.begin(study.plan, study.intake.audit.synthetic)
     if study.plan.pending:
         saved.unlink(missing_ok=True)
         stages.train(stages.units, study.plan.corpus)

@@ -32,7 +32,7 @@ from distlesion.runs.folder import RunFolder, write_json
 from distlesion.schema import EvaluateConfig, PredictConfig
 
 MAX_EXPLAINED = 200  # scans on one page
-_OUR_PAGE = b'<meta name="generator" content="distlesion explanations">'
+_OUR_PAGE = b"<!-- written by distlesion predict -->"
 
 
 def predict_scans(
