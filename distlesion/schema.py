@@ -134,6 +134,15 @@ class ReferConfig:
 
 
 @dataclass
+class ReportConfig:
+    """What the report shows. These train nothing, so they may change on a finished run."""
+
+    images: bool = True
+    mistakes: int = between(12, 0, 200)
+    explained: int = between(112, 0)
+
+
+@dataclass
 class ComputeConfig:
     """How the work is placed. These may change when a run resumes."""
 
@@ -158,6 +167,7 @@ class Config:
     metadata: MetadataConfig = field(default_factory=MetadataConfig)
     ensemble: EnsembleConfig = field(default_factory=EnsembleConfig)
     refer: ReferConfig = field(default_factory=ReferConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
     study: StudyConfig = field(default_factory=StudyConfig)
     oct: OctConfig = field(default_factory=OctConfig)
     tune: TuneConfig = field(default_factory=TuneConfig)
@@ -187,6 +197,7 @@ class EvaluateConfig(InferenceConfig):
     """The settings of `evaluate`."""
 
     data: ReaderSettings = field(default_factory=ReaderSettings)
+    report: ReportConfig = field(default_factory=ReportConfig)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from distlesion.schema import Config
 from distlesion.training.units import Unit
 
 # Where the work is placed, where the data lies, and what trains no network. Data is compared by content.
-_MAY_CHANGE = ("compute.", "data.images", "data.masks", "tune.", "wandb.", "study.", "refer.")
+_MAY_CHANGE = ("compute.", "data.images", "data.masks", "tune.", "wandb.", "study.", "refer.", "report.")
 UnitsOf = Callable[[Config], Sequence[Unit]]
 
 
