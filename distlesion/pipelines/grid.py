@@ -33,22 +33,24 @@ def train_grid(
 
         stages.fetch_weights(stages.units)
         audit, split = audit_and_split(manifest, config, run, display)
-        plan = stages.plan(corpus := gather_corpus(audit, split, config, display))
+        plan = stages.plan(gather_corpus(audit, split, config, display))
         described = plan.describe() + (shallow := study.describe(split))
         if not plan.pending and _is_complete(run, study, classifiers):
             display.say("Every member has finished; there is nothing left to train.")
-            return Result(run.path, described, read_json(run.metrics))
-        stages.begin(plan)
+            stages.publish(metrics := read_json(run.metrics))
+            return Result(run.path, described, metrics)
+        stages.begin(plan, audit.synthetic)
         if shallow:
             display.say(shallow.lstrip())
 
-        corpus = cut_to_lesions(stages, corpus)
+        corpus = cut_to_lesions(stages, plan.corpus)
         if trained := stages.train(classifiers, corpus):
             compared = study.run(stages, trained, corpus)
             outcome = stages.executor.call(ensemble_units, trained, split, run)
             metrics = save_results(
                 run, config, trained, split, audit, outcome, stages.facts(recipe), compared
             )
+            stages.publish(metrics)
         stages.raise_failures(has_model=bool(trained))
         remove_cut_images(corpus, classifiers)
     return Result(run.path, described, metrics)

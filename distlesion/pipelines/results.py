@@ -46,7 +46,7 @@ def save_results(
         },
         "groups": {part: len({row.group for row in rows}) for part, rows in parts.items()},
         "version": distlesion.__version__,
-        "notes": _notes(units, audit),
+        "notes": facts["notes"] + _notes(units, audit),
         "networks": {name: result["tuning"] for name, result in results.items()},
     }
     metrics = outcome.metrics | {"synthetic": audit.synthetic, "classes": split.classes, "run": facts}

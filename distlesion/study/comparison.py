@@ -9,6 +9,7 @@ import numpy as np
 
 from distlesion.data.batches import steps_per_epoch
 from distlesion.data.splits import Split, SplitRow
+from distlesion.ensemble.members import Member
 from distlesion.models.network import Architecture, empty_network
 from distlesion.reporting.intervals import Bootstrap, interval
 from distlesion.reporting.metrics import measure
@@ -33,14 +34,15 @@ def compare(
 ) -> dict[str, Any]:
     """Under k-fold, test predictions are the folds' mean, time is their sum, and counts are fold 1's."""
     scorer = _Scorer(split)
-    networks, fitted = defaultdict(list), defaultdict(dict)  # type: ignore[var-annotated]
+    networks: dict[Member, list[Unit]] = defaultdict(list)
+    fitted: dict[tuple[str, str], dict[Shallow, NetworkFolder]] = defaultdict(dict)
     for unit in units:
         for member in unit.members:
             networks[member].append(unit)
     for each, folder in shallow.items():
         fitted[each.model, each.unit.condition][each] = folder
     several_heads = len({member.head for member in networks}) > 1
-    results = [
+    results: list[dict[str, Any]] = [
         {"model": member.backbone + f"/{member.head}" * several_heads, "condition": member.condition}
         | _of_network(scorer, run, own, member.head)
         for member, own in networks.items()

@@ -68,7 +68,7 @@ def _parts(images: np.ndarray, band: slice) -> np.ndarray:
     """(parts, images, values) for some rows of the top left quadrant."""
     side = images.shape[1]
     # At an odd side, the middle row and column lie in two quadrants.
-    weights = np.sqrt(np.float32([1] * (side // 2) + [0.5] * (side % 2)))
+    weights = np.sqrt([1] * (side // 2) + [0.5] * (side % 2), dtype=np.float32)
     quadrants = np.stack([np.flip(images, axes)[:, band, : len(weights)] for axes in FLIPS])
     weighted = quadrants * np.outer(weights[band], weights)[..., None]
     return np.tensordot(_SIGNS, weighted, 1).reshape(len(FLIPS), len(images), -1)

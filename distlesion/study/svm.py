@@ -44,7 +44,7 @@ def search_svm(
     # Among equals, one that converged, and then the most regularised.
     tried.sort(key=lambda each: (each[0].c, each[0].gamma, each[0].kernel))
     best, scores, entry = max(tried, key=lambda each: _merit(each[2]))
-    test = np.hstack(_blocks(Products.of(images["test"], training, views), best.kernel, best.gamma))
+    test = np.concatenate(_blocks(Products.of(images["test"], training, views), best.kernel, best.gamma), 1)
     facts = {
         "chosen": entry["settings"],
         "converged": entry["converged"],
@@ -67,7 +67,7 @@ def _fit_grid(
         # Scaling a kernel is the same as scaling C, so one polynomial matrix serves every gamma.
         for gammas in [grid.gamma] if kernel == "poly" else [[gamma] for gamma in grid.gamma]:
             matrix = among_views(_blocks(training, kernel, gammas[0]))
-            held_out = np.hstack(_blocks(validation, kernel, gammas[0]))
+            held_out = np.concatenate(_blocks(validation, kernel, gammas[0]), 1)
             penalties = sorted(
                 (c * (gamma * training.scale) ** DEGREE if kernel == "poly" else c, c, gamma)
                 for c, gamma in product(grid.c, gammas)
