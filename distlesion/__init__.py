@@ -1,7 +1,19 @@
 """From images and a table to an honest skin-lesion ensemble."""
 
-from distlesion.api import audit, demo, doctor, evaluate, predict, train, tune
+from distlesion.api import audit, demo, doctor, evaluate, export, predict, serve, train, tune
 from distlesion.errors import TrainingError, UserError
 
 __version__ = "0.2.0"
-__all__ = ["TrainingError", "UserError", "audit", "demo", "doctor", "evaluate", "predict", "train", "tune"]
+__all__ = [
+    "TrainingError",
+    "UserError",
+    "audit",
+    "demo",
+    "doctor",
+    "evaluate",
+    "export",
+    "predict",
+    "serve",
+    "train",
+    "tune",
+]

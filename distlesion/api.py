@@ -56,10 +56,12 @@ def predict(
     settings: Settings = (),
     *,
     metadata: str | Path | None = None,
+    explain: bool = False,
 ) -> Predictions:
     """Class probabilities for image files and folders, also written to `out` as CSV. Starts no Ray.
 
-    `metadata` is a table of the images' patient fields or, for OCT, their pixel pitches.
+    `metadata` is a table of the images' patient fields or, for OCT, their pixel pitches. `explain` also
+    writes a page of heat maps beside `out`.
     """
     from distlesion.config import load_settings
     from distlesion.inference.folder import model_folder
@@ -74,11 +76,11 @@ def predict(
 
     from distlesion.pipelines.predicting import predict_images
 
-    return predict_images(run, _listed(images), file, config, table)
+    return predict_images(run, _listed(images), file, config, table, explain)
 
 
 def evaluate(model: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> dict[str, Any]:
-    """Score a finished run on other labelled data, into the folder `out`. Returns its metrics.json."""
+    """Score a run or an export on other labelled data, into the folder `out`. Returns its metrics.json."""
     from distlesion.config import load_settings
     from distlesion.inference.folder import model_folder
     from distlesion.schema import EvaluateConfig
@@ -93,6 +95,32 @@ def evaluate(model: str | Path, data: Paths, out: str | Path, settings: Settings
     from distlesion.pipelines.evaluating import evaluate_images
 
     return evaluate_images(run, _listed(data), folder, config)
+
+
+def export(run: str | Path, out: str | Path, settings: Settings = ()) -> dict[str, Any]:
+    """Prune a finished run and write it as ONNX into the folder `out`. Returns the export's metrics.json."""
+    from distlesion.config import load_settings
+    from distlesion.inference.folder import model_folder
+    from distlesion.schema import ExportConfig
+
+    config = load_settings(ExportConfig, settings)
+
+    from distlesion.pipelines.exporting import export_run
+
+    return export_run(model_folder(run), out, config)
+
+
+def serve(model: str | Path, settings: Settings = ()) -> None:
+    """Offer a run or an export as a web page and an HTTP API, until Ctrl-C. Starts no Ray."""
+    from distlesion.config import load_settings
+    from distlesion.inference.folder import model_folder
+    from distlesion.schema import ServeConfig
+
+    config = load_settings(ServeConfig, settings)
+
+    from distlesion.serving.server import serve_model
+
+    serve_model(model_folder(model), config)
 
 
 def doctor(out: str | Path | None = None, settings: Settings = ()) -> list[Check]:

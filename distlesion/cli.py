@@ -31,7 +31,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         ]
         arguments.paths = [word for word in words if word not in arguments.settings]
         arguments.oct = arguments.verb == "demo" and arguments.paths == ["oct"]
-        if arguments.paths and arguments.verb in ("train", "tune", "demo", "doctor") and not arguments.oct:
+        if (
+            arguments.paths
+            and arguments.verb in ("train", "tune", "demo", "export", "serve", "doctor")
+            and not arguments.oct
+        ):
             raise UserError(
                 f"'{arguments.paths[0]}' is not a setting; write KEY=VALUE, such as train.epochs=5."
             )
@@ -91,19 +95,29 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--dry-run", action="store_true", help="print the plan and stop")
 
     predict = verb("predict", _predict, "give class probabilities for images")
-    predict.add_argument("model", metavar="MODEL", help="a finished RUN")
+    predict.add_argument("model", metavar="MODEL", help="a finished RUN or an export")
     predict.add_argument(
         "words", nargs="+", metavar="IMAGES", help="files or folders, and KEY=VALUE settings"
     )
     predict.add_argument("--out", required=True, metavar="FILE.csv", help="where to write the predictions")
     predict.add_argument("--metadata", metavar="TABLE", help="the images' patient fields, or OCT pitches")
+    predict.add_argument("--explain", action="store_true", help="also write heat maps, to FILE.html")
 
     evaluate = verb("evaluate", _evaluate, "score a model on other labelled data")
-    evaluate.add_argument("model", metavar="MODEL", help="a finished RUN")
+    evaluate.add_argument("model", metavar="MODEL", help="a finished RUN or an export")
     evaluate.add_argument(
         "words", nargs="+", metavar="DATA", help="folders or tables, and KEY=VALUE settings"
     )
     evaluate.add_argument("--out", required=True, metavar="DIR", help="the folder for the report")
+
+    export = verb("export", _export, "write a small model that predicts without torch")
+    export.add_argument("source", metavar="RUN", help="a finished run")
+    export.add_argument("words", nargs="*", metavar="KEY=VALUE", help="prune=false keeps every member")
+    export.add_argument("--out", required=True, metavar="MODEL", help="the folder to write")
+
+    serve = verb("serve", _serve, "offer a model as a web page and an API")
+    serve.add_argument("model", metavar="MODEL", help="a finished RUN or an export")
+    serve.add_argument("words", nargs="*", metavar="KEY=VALUE", help="settings, such as port=8000")
 
     doctor = verb("doctor", _doctor, "check this machine or cluster")
     doctor.add_argument("words", nargs="*", metavar="KEY=VALUE", help="settings of the run that you plan")
@@ -132,6 +146,24 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     test, kind = metrics["test"], "synthetic " * metrics["synthetic"]
     print(f"Balanced accuracy: {test['balanced_accuracy']:.3f} on {test['images']:,} {kind}images")
     print(printable(f"Report: {os.path.join(arguments.out, 'report.html')}"))
+    return 0
+
+
+def _export(arguments: argparse.Namespace) -> int:
+    metrics = distlesion.export(arguments.source, arguments.out, arguments.settings)
+    if metrics["pruned"]:
+        run, rows = metrics["source"], "synthetic " * metrics["synthetic"] + "test rows"
+        ours, theirs = (own["test"]["balanced_accuracy"] for own in (metrics, run))
+        for key, name in (("members", "Members"), ("passes", "Network passes an image")):
+            print(f"{name}: {metrics['size'][key]:,} of {run['size'][key]:,}")
+        print(f"Balanced accuracy: {ours:.3f} on {rows} (the run has {theirs:.3f})")
+    print(printable(f"Model card: {os.path.join(arguments.out, 'README.md')}"))
+    print(printable(f"Next: distlesion predict {shlex.quote(arguments.out)} IMAGES --out predictions.csv"))
+    return 0
+
+
+def _serve(arguments: argparse.Namespace) -> int:
+    distlesion.serve(arguments.model, arguments.settings)
     return 0
 
 
@@ -171,7 +203,12 @@ def _audit(arguments: argparse.Namespace) -> int:
 
 def _predict(arguments: argparse.Namespace) -> int:
     errors = distlesion.predict(
-        arguments.model, arguments.paths, arguments.out, arguments.settings, metadata=arguments.metadata
+        arguments.model,
+        arguments.paths,
+        arguments.out,
+        arguments.settings,
+        metadata=arguments.metadata,
+        explain=arguments.explain,
     ).errors
     bad = sum(error is not None for error in errors)
     print(printable(f"Predicted {len(errors) - bad:,} of {len(errors):,} images: {arguments.out}"))

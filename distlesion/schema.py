@@ -201,6 +201,28 @@ class EvaluateConfig(InferenceConfig):
 
 
 @dataclass
+class ExportConfig:
+    """The settings of `export`."""
+
+    prune: bool = True
+    tolerance: float = between(0.015, 0, 1)
+    digests: bool = True
+
+
+@dataclass
+class ServeConfig(InferenceConfig):
+    """The settings of `serve`."""
+
+    host: str = "127.0.0.1"
+    port: int = between(8000, 0, 65535)
+    token: str | None = field(default=None, repr=False)
+    heat_maps: bool = True
+    max_images: int = between(16, 1, 500)
+    max_megabytes: float = between(25.0, 0.01, 500)
+    max_megapixels: float = between(50.0, 0.01, 120)
+
+
+@dataclass
 class WeightsConfig:
     weights: str | None = None
 

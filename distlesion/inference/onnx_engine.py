@@ -1,7 +1,8 @@
 """An export's networks in ONNX Runtime, on the CPU."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ class OnnxEngine:
 
         def classify(squares: np.ndarray, fields: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
             more = () if fields is None else (fields,)
-            answers = [answer(view, *more) for view in look(squares)]
+            answers = [answer(view, *more) for view in look(squares)[0]]
             _, *scores = answers[0]
             return np.mean([own[0] for own in answers], 0), scores[0] if scores else None
 
@@ -33,7 +34,7 @@ class OnnxEngine:
 
     def segmenter(self, saved: SavedSegmenter) -> Outline:
         draw = load_graph(self._folder.graph(saved.name))
-        return lambda squares: [to_outline(mask) for mask in draw(squares)[0][..., 0]]
+        return lambda squares: [to_outline(_sigmoid(logits)) for logits in draw(squares)[0][..., 0]]
 
 
 def check_device(device: str) -> None:
@@ -52,14 +53,30 @@ def load_graph(path: Path) -> Callable[..., list[np.ndarray]]:
     # Networks take turns, so none may spin on the cores or hold on to its working memory.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.enable_cpu_mem_arena = False
-    try:
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    except Exception as error:  # its errors have no other base
-        raise UserError(
-            f"{path} or the weights beside it are damaged or missing; copy or export the model again."
-        ) from error
+    with _explained(path):
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=False)
     names = [each.name for each in session.get_inputs()]
-    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+    def run(*inputs: np.ndarray) -> list[np.ndarray]:
+        with _explained(path):
+            return session.run(None, dict(zip(names, inputs, strict=True)))
+
+    return run
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no other base
+        reason = str(error).strip().partition("\n")[0][-200:]
+        raise UserError(
+            f"{path} does not run ({reason}); copy the export again whole, or predict from its RUN."
+        ) from error
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logits / 2)) / 2
 
 
 def _threads() -> int:

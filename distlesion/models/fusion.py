@@ -33,7 +33,7 @@ class Fusion(nn.Module):
         vector, seen, fields, known = inputs.split(self.parts, 1)
         logits = self.classifier(self.joint(torch.cat([vector, self.patient(fields)], 1))).float()
         logits = logits + seen if self.shortcut else logits
-        return torch.where(known > 0, logits, seen).unflatten(1, (self.heads, -1))
+        return torch.where(known > 0, logits, seen).reshape(inputs.shape[0], self.heads, -1)
 
 
 def _dense(inputs: int, outputs: int) -> list[nn.Module]:

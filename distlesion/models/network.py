@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -98,11 +99,32 @@ class Network(nn.Module):
             module.eval()
         return self
 
-    def frozen(self, squares: Tensor, view: int = 0) -> Tensor:
+    def keep_heads(self, kept: list[int]) -> None:
+        """Remove the others. Those that stay answer as before."""
+        kinds = self.architecture.heads
+        self.architecture = replace(self.architecture, heads=tuple(kinds[index] for index in kept))
+        self.heads = nn.ModuleList(self.heads[index] for index in kept)
+        if self.fusion:
+            state = self.fusion.state_dict()
+            for name in ("classifier.weight", "classifier.bias"):
+                state[name] = state[name].unflatten(0, (len(kinds), -1))[kept].flatten(0, 1)
+            self.fusion = self.create_fusion(self.architecture.fields, self.architecture.fields_shortcut)
+            self.fusion.train(self.training).load_state_dict(state)
+
+    def features_and_logits(self, images: Tensor) -> Tensor:
         """The trunk's features and, beside them, the heads' logits."""
+        vector = self._vector(images)
+        return torch.cat([vector.float(), self._logits(vector).flatten(1)], 1)
+
+    def head_probabilities(self, frozen: Tensor, fields: Tensor | None = None) -> Tensor:
+        """(batch, heads, classes) for `features_and_logits`, and for `field_values` if there are any."""
+        if fields is None or self.fusion is None:
+            return frozen[:, self.features :].reshape(frozen.shape[0], len(self.heads), -1).softmax(2)
+        return self.fusion(torch.cat([frozen, fields.to(frozen.device)], 1)).softmax(2)
+
+    def frozen(self, squares: Tensor, view: int = 0) -> Tensor:
         with exact_inference(self):
-            vector = self._vector(take_view(squares, self.architecture.size, view))
-            return torch.cat([vector.float(), self._logits(vector).flatten(1)], 1)
+            return self.features_and_logits(take_view(squares, self.architecture.size, view))
 
     def views(self, squares: Tensor, count: int) -> Tensor:
         """`frozen` for each view: (views, batch, features + logits)."""
@@ -110,11 +132,8 @@ class Network(nn.Module):
 
     @torch.inference_mode()
     def view_probabilities(self, frozen: Tensor, fields: Tensor | None = None) -> Tensor:
-        """(views, batch, heads, classes) for `views`, with the images' `field_values` if there are any."""
-        if fields is None or self.fusion is None:
-            return frozen[..., self.features :].unflatten(2, (len(self.heads), -1)).softmax(3)
-        fields = fields.to(frozen.device)
-        return torch.stack([self.fusion(torch.cat([view, fields], 1)) for view in frozen]).softmax(3)
+        """`head_probabilities` for each of `views`."""
+        return torch.stack([self.head_probabilities(view, fields) for view in frozen])
 
     @torch.inference_mode()
     def answer(

@@ -17,7 +17,8 @@ def take_view(squares: Tensor, size: int, view: int) -> Tensor:
         images = squares[:, start : start + size, start : start + size]
     else:
         images = _warp(squares, size, random.Random(view))
-    return (images.transpose(1, 2) if view % 8 > 3 else images).flip(_FLIPS[view % 4]).contiguous()
+    images = images.transpose(1, 2) if view % 8 > 3 else images
+    return (images.flip(_FLIPS[view % 4]) if view % 4 else images).contiguous()
 
 
 def _warp(squares: Tensor, size: int, draw: random.Random) -> Tensor:
@@ -29,7 +30,7 @@ def _warp(squares: Tensor, size: int, draw: random.Random) -> Tensor:
     grid = functional.affine_grid(matrix, [1, 3, size, size], align_corners=False)
     warped = functional.grid_sample(
         squares.permute(0, 3, 1, 2).float(),
-        grid.expand(len(squares), -1, -1, -1),
+        grid.expand(squares.shape[0], -1, -1, -1),
         padding_mode="border",
         align_corners=False,
     )

@@ -1,0 +1,80 @@
+"""The few members that keep an ensemble's validation score."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distlesion.ensemble.scores import balanced_accuracy, confusion
+from distlesion.ensemble.trust import class_weights
+
+PARTS = 5
+# How far the Brier score may rise. It is steadier than balanced accuracy, which luck can keep.
+BRIER_TOLERANCE = 0.02
+# What the work of the whole ensemble is worth in Brier score: enough to choose between near equals.
+PRICE = 0.01
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Members under one way of predicting, such as with all views or with one."""
+
+    probabilities: np.ndarray  # (members, rows, classes)
+    weights: np.ndarray
+    trunks: np.ndarray  # the index of each member's trunk
+    costs: np.ndarray  # of each trunk; further heads on it are free
+
+    def cost(self, kept: Sequence[int]) -> float:
+        return float(self.costs[np.unique(self.trunks[list(kept)])].sum())
+
+    def shares(self, kept: Sequence[int]) -> np.ndarray:
+        """The kept members' weights in their old proportions, and 0 for the others."""
+        weights = np.where(np.isin(np.arange(len(self.weights)), kept), self.weights, 0)
+        return weights / weights.sum()
+
+    def mean(self, kept: Sequence[int]) -> np.ndarray:
+        return np.tensordot(self.shares(kept), self.probabilities, 1)
+
+    def grow(self, labels: np.ndarray, rows: np.ndarray) -> Iterator[list[int]]:
+        """Ever more members: the next is the one that gives the best Brier score on `rows`, for its cost."""
+        weighted = self.probabilities[:, rows] * self.weights[:, None, None]
+        kept, left = list[int](), np.flatnonzero(self.weights).tolist()
+        while left:
+            totals = (self.weights[kept].sum() + self.weights[left])[:, None, None]
+            losses = _brier((weighted[kept].sum(0) + weighted[left]) / totals, labels[rows])
+            costs = np.array([self.cost([*kept, member]) for member in left]) / self.costs.sum()
+            yield (kept := [*kept, left.pop(np.argmin(losses + PRICE * costs))])
+
+
+def prune(
+    pools: Sequence[Pool], labels: np.ndarray, groups: Sequence[str], tolerance: float
+) -> tuple[int, list[int]]:
+    """A pool's index and its members to keep. The first pool, whole, is the ensemble to be matched.
+
+    Each pool offers its fewest members that do so, and the offer that costs least wins.
+    """
+    everyone = np.flatnonzero(pools[0].weights).tolist()
+    whole, parts = pools[0].mean(everyone), np.unique(groups, return_inverse=True)[1] % PARTS
+    least, most = balanced_accuracy(confusion(whole, labels)) - tolerance, _brier(whole, labels)
+
+    def keeps_score(probabilities: np.ndarray) -> bool:
+        accurate = balanced_accuracy(confusion(probabilities, labels)) >= least - 1e-9
+        return accurate and bool(_brier(probabilities, labels) <= most + max(BRIER_TOLERANCE, tolerance))
+
+    offers = [(0, everyone)]
+    for index, pool in enumerate(pools if parts.any() else []):
+        # The best few of many look too good on the rows that chose them. So a number of members must
+        # also keep the score when each part of the rows is predicted by members that the others chose.
+        rivals = (pool.grow(labels, parts != part) for part in np.unique(parts))
+        for kept, *chosen in zip(pool.grow(labels, parts >= 0), *rivals, strict=True):
+            unseen = np.stack([pool.mean(own) for own in chosen])[parts, np.arange(len(parts))]
+            if keeps_score(unseen) and keeps_score(pool.mean(kept)):
+                offers.append((index, kept))
+                break
+    return min(offers, key=lambda offer: (pools[offer[0]].cost(offer[1]), len(offer[1])))
+
+
+def _brier(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For equally common classes. Leading axes are kept."""
+    truth = np.eye(probabilities.shape[-1])[labels]
+    return np.square(probabilities - truth).sum(-1) @ class_weights(labels)

@@ -1,0 +1,49 @@
+"""Exports an OCT model: its U-Nets as ONNX, and its boosters in XGBoost's JSON as they are."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import special
+
+from distlesion.display import Display
+from distlesion.exporting.checking import check_close
+from distlesion.exporting.graphs import write_segmenter
+from distlesion.files import copy_file
+from distlesion.inference.folder import ExportFolder
+from distlesion.inference.torch_engine import load_weights
+from distlesion.oct.model import OctModel
+from distlesion.oct.segmenting import load_network
+from distlesion.oct.units import list_segmenters
+from distlesion.runs.folder import RunFolder, read_json
+
+# Graphs are traced with the first size and checked with the others, of which only one needs padding.
+SIZES = ((70, 45), (128, 256), (151, 203))
+
+
+def export_scans(run: RunFolder, export: ExportFolder, display: Display) -> dict[str, Any]:
+    """Returns its part of the export's metrics.json. There is one classifier, and so nothing to prune."""
+    model, trained, differences = OctModel.load(run), read_json(run.metrics), []
+    for booster in run.path.glob("boosters/*.json"):
+        copy_file(booster, export.path / "boosters" / booster.name)
+    copy_file(run.model, export.model)
+    features = model.config.oct.features
+    usual = np.array([[own[name]["mean"] for name in features] for own in model.statistics.values()], float)
+    found = OctModel.load(export).probabilities(usual)
+    differences.append(check_close("probabilities", found, model.probabilities(usual)))
+
+    units = list_segmenters(model.config) if model.working else []
+    for done, unit in enumerate(units):
+        display.progress("Exporting", done, len(units))
+        network = load_weights(unit.create_network(), run, unit.name, torch.device("cpu"))
+        write_segmenter(export, unit.name, network, (*SIZES[0], 1), any_size=True)
+        ours, theirs = (load_network(folder, unit, "cpu") for folder in (export, run))
+        for scan in map(_speckled_layers, SIZES[1:]):
+            differences.append(check_close("masks", special.expit(ours(scan)), special.expit(theirs(scan))))
+    scores = {part: trained[part] for part in ("validation", "test")}
+    return scores | {"pruned": False, "difference": max(differences), "features": list(features)}
+
+
+def _speckled_layers(size: tuple[int, int]) -> np.ndarray:
+    brightness = 120 + 100 * np.sin(np.arange(size[0]) / 9)[:, None]
+    return (brightness * np.random.default_rng(0).uniform(0.3, 1.1, size)).astype(np.uint8)[None, ..., None]

@@ -1,0 +1,44 @@
+"""`export`: from a finished run to a folder that predicts without PyTorch or Ray."""
+
+from pathlib import Path
+from typing import Any
+
+from distlesion.display import Display
+from distlesion.errors import UserError
+from distlesion.exporting.card import render_card
+from distlesion.exporting.destination import new_export
+from distlesion.files import write_text
+from distlesion.inference.folder import ExportFolder
+from distlesion.runs.folder import RunFolder, read_json, write_json
+from distlesion.schema import ExportConfig
+
+# Of the run's facts, those that an export takes along. None names an image or a patient.
+FACTS = ("recipe", "protocol", "folds", "counts", "groups", "version")
+
+
+def export_run(run: RunFolder, out: str | Path, config: ExportConfig) -> dict[str, Any]:
+    """Returns the export's metrics.json."""
+    if isinstance(run, ExportFolder):
+        raise UserError(f"{run.path} is an export already; give the RUN that it came from.")
+    model = run.read_model()
+    if not run.metrics.is_file():
+        raise UserError(f"{run.path} has not finished training; run its train command again to finish it.")
+    trained = read_json(run.metrics)["run"]
+    with new_export(out) as export, Display() as display:
+        if model.get("method") == "oct":
+            from distlesion.exporting.scans import export_scans
+
+            metrics = export_scans(run, export, display)
+        else:
+            from distlesion.exporting.lesions import export_ensemble
+
+            metrics = export_ensemble(run, export, config, display)
+        saved, facts = export.read_model(), {name: trained[name] for name in FACTS}
+        metrics |= {name: saved[name] for name in ("classes", "synthetic", "trust") if name in saved}
+        metrics["run"] = facts | {"notes": trained.get("notes", [])}
+        write_json(export.metrics, metrics)
+        write_text(export.card, render_card(saved, metrics))
+        if config.digests and trained.get("start", "scans") == "scans":  # others come from ids, not pixels
+            used = {row.sha256 for row in run.read_split().rows if row.split != "test"}
+            write_text(export.digests, "".join(f"{digest}\n" for digest in sorted(used)))
+    return metrics
