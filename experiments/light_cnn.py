@@ -32,12 +32,13 @@ def bounded(test: dict) -> str:
 
 def describe(result: dict, classes: list[str]) -> list[str]:
     test, training = result["test"], result["training"]
+    settings = choices(result["chosen"]) or f"{result['size']:,} parameters"
     return [
         *(result["model"], result["condition"], bounded(test)),
         *(percent(test[key]) for key in ("accuracy", "macro_precision", "macro_f1")),
         *(percent(test["per_class"][name]["recall"], 0) for name in classes),
         f"{training['images']:,} at {training['side']} px",
-        choices(result["chosen"]) or f"{result['size']:,} parameters",
+        settings + ", not converged" * (not result.get("converged", True)),
         duration(result["seconds"]),
     ]
 
