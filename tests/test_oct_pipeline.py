@@ -118,12 +118,13 @@ def test_later_stages_change_without_retraining_the_unet(data, run):
 
     for settings, redone in [
         ({}, [False, False, False]),
-        ({"oct.boost.depth": 2}, [False, False, True]),
+        ({"oct.boost.depth": 2, "report.images": False}, [False, False, True]),
         ({"oct.features": {"sc": "stratum_corneum.thickness"}}, [False, True, True]),
     ]:
         before = written()
         metrics = distlesion.train("demo-oct", data, run, TINY | settings).metrics
         assert [old != new for old, new in zip(before, written(), strict=True)] == redone
+        assert ("data:image" in (run / "report.html").read_text()) == settings.get("report.images", True)
     assert list(metrics["shap"]["features"]) == ["sc"]
     with pytest.raises(UserError, match=r"oct\.unet\.width was 8 and is now 4"):
         distlesion.train("demo-oct", data, run, TINY | {"oct.unet.width": 4})

@@ -173,9 +173,19 @@ def test_masks_need_no_scans(data):
     for name in "ab":
         (data / f"images/{name}.png").unlink()
     save(data / "masks/a.png", INDEXED)
-    intake, oct = read(data, LEGEND, "oct.start=masks")
+    [partial, _] = read(data, LEGEND, "oct.start=masks")[0].audit.problems
+    assert "has no mask of melanin" in partial.reason
+    intake, oct = read(data, LEGEND, "oct.start=masks", "oct.features={cells: nuclei.count}")
     assert np.array_equal(open_scan(intake.scans["a"].scan, oct)[1]["nuclei"], INDEXED == 3)
     assert [problem.file for problem in intake.audit.problems] == ["b"]
+
+
+def test_a_feature_that_was_measured_for_one_class_only_is_reported(tmp_path):
+    rows = "".join(f"{n},normal,{n},\nx{n},eczema,{n},2\n" for n in range(20))
+    (tmp_path / "table.csv").write_text(f"id,diagnosis,depth,area\n{rows}")
+    intake, _ = read(tmp_path / "table.csv", "oct.start=features", "oct.features={depth: null, area: null}")
+    assert [giveaway.field for giveaway in intake.audit.giveaways] == ["area"]
+    assert any("40 scans name no patient" in warning for warning in intake.audit.warnings())
 
 
 def test_a_table_of_features_needs_no_ids_and_refuses_what_is_unclear(tmp_path):

@@ -25,7 +25,7 @@ def measure_features(masks: Mapping[str, np.ndarray], pitch: Pitch, oct: OctConf
     """The recipe's features. Those of a structure that has no mask are missing."""
     definitions = {feature: oct.definition(feature) for feature in oct.features}
     found = {}
-    for name in {structure for structure, _ in definitions.values()} & masks.keys():
+    for name in oct.measured & masks.keys():
         if oct.structures[name] == "cells":
             found[name] = measure_cells(label_cells(masks[name].clip(0), pitch, oct.split_cells), pitch)
         else:

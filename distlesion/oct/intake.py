@@ -19,10 +19,11 @@ from distlesion.data.reader import read_manifest
 from distlesion.data.settings import ReaderSettings
 from distlesion.display import Display
 from distlesion.errors import UserError
-from distlesion.oct.masks import Masks, find_masks, name_mask, read_masks
+from distlesion.oct.masks import Masks, check_complete, find_masks, name_mask, read_masks
 from distlesion.oct.scans import Scan, list_scans, read_scan
 from distlesion.oct.settings import OctConfig, PitchSettings
 from distlesion.oct.tables import feature_values, read_rows
+from distlesion.reporting.wording import counted
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,10 @@ def read_data(
             scans = list_scans(sample.image, path, masks[sample.path], sample.fields, oct, given)
             opened = ((scan, *open_scan(scan, oct)) for scan in scans)
             pages = [Checked(scan, content_digest(pixels, own), tuple(own)) for scan, pixels, own in opened]
-            if not (pages := [page for page in pages if page.structures or oct.start == "scans"]):
-                raise BadImage("has no mask, which oct.start=masks needs")
+            if oct.start == "masks":
+                pages = [page for page in pages if page.structures] or pages
+                for page in pages:
+                    check_complete(page.structures, oct)
         except BadImage as error:
             return Problem(str(sample.path) if has_scans else sample.image, str(error))
         return pages
@@ -105,6 +108,11 @@ def read_data(
 def _audit(manifest: Manifest, has_scans: bool, display: Display) -> Audit:
     for note in manifest.notes:
         display.say(note)
+    if unknown := sum(not sample.patient for sample in manifest.samples):
+        manifest.doubts.append(
+            f"{counted(unknown, 'scan')} name no patient, so one patient may be on both sides of the split, "
+            "which inflates the scores; add a column called patient."
+        )
     return audit(replace(manifest, tables_only=not has_scans), retakes=False, progress=display.progress)
 
 
@@ -137,6 +145,13 @@ def _from_features(manifest: Manifest, oct: OctConfig, display: Display) -> Inta
     digests = {
         sample.image: digest_of([sample.image, sorted(sample.fields.items())]) for sample in manifest.samples
     }
-    manifest.samples = [replace(sample, fields={}) for sample in manifest.samples]
+    # The audit sees only which cells are filled in, since that alone can give the diagnosis away.
+    filled = {
+        image: {
+            name: "a number" for name, value in zip(oct.features, row, strict=True) if not np.isnan(value)
+        }
+        for image, row in values.items()
+    }
+    manifest.samples = [replace(sample, fields=filled[sample.image]) for sample in manifest.samples]
     found = _audit(manifest, False, display)
     return Intake(replace(found, digests=[digests[s.image] for s in found.samples]), values=values)

@@ -78,6 +78,12 @@ def read_masks(scan: Scan, oct: OctConfig, shape: tuple[int, ...] | None = None)
     return masks
 
 
+def check_complete(annotated: Iterable[str], oct: OctConfig) -> None:
+    """What somebody chose to draw often follows the diagnosis, and must not reach the classifier."""
+    if lacking := sorted(oct.measured - set(annotated)):
+        raise BadImage(f"has no mask of {some(lacking)}, which oct.start=masks needs for every scan")
+
+
 def _open(page: Page) -> Image.Image:
     if page[0].suffix.lower().startswith(".j"):
         raise BadImage("JPEG changes a mask's values; export it as PNG or TIFF")

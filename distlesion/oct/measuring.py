@@ -15,7 +15,7 @@ from distlesion.errors import UserError
 from distlesion.files import write_csv
 from distlesion.oct.features import Pitch, measure_features
 from distlesion.oct.intake import open_scan
-from distlesion.oct.masks import Masks
+from distlesion.oct.masks import Masks, check_complete
 from distlesion.oct.scans import Scan
 from distlesion.oct.segmenting import Segmenting, load_network
 from distlesion.oct.settings import OctConfig
@@ -56,6 +56,8 @@ class Meter:
 
         def read(scan: Scan, fold: int | None) -> Reading:
             pixels, drawn = open_scan(scan, oct)
+            if not segment:
+                check_complete(drawn, oct)
             masks = segment(pixels, scan.pitch, fold) if segment and pixels is not None else drawn
             return Reading(pixels, masks, drawn, measure_features(masks, scan.pitch, oct))
 

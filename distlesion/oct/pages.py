@@ -29,14 +29,16 @@ class ClassPlots:
     dependence: list[Chart]
 
 
-def examples_of(model: OctModel, meter: Meter, intake: Intake, test: Measured) -> list[Case]:
+def examples_of(
+    model: OctModel, meter: Meter, intake: Intake, test: Measured, images: bool = True
+) -> list[Case]:
     """The first test scan of each class, whether it was classified rightly or not."""
-    read, cases = meter.start(), []
+    read, cases = meter.start() if images and intake.scans else None, []
     for n in np.unique(test.labels, return_index=True)[1][:8]:
         row, picture = test.rows[n], None
-        if checked := intake.scans.get(row.image):
-            reading = read(checked.scan, None)
-            picture = plots.overlay(reading.pixels, reading.masks, checked.scan.pitch, model.config.oct)
+        if read:
+            reading = read(scan := intake.scans[row.image].scan, None)
+            picture = plots.overlay(reading.pixels, reading.masks, scan.pitch, model.config.oct)
         cases.append(explain_case(model, row.image, test.values[n], picture, row.label))
     return cases
 

@@ -87,8 +87,6 @@ def _scans(paths: list[Path], oct: OctConfig, config: PredictConfig, table: Path
         path = file if oct.start == "scans" or scans else None
         query = Query(file.stem, path or next(iter(own.values())))
         try:
-            if oct.start == "masks" and not own:
-                raise BadImage("has no mask, which this model needs")
             pages = list_scans(file.stem, path, own, row, oct, pitch_for(oct, config.oct))
             queries += [replace(query, image=scan.image, scan=scan) for scan in pages]
         except BadImage as error:

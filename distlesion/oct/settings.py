@@ -78,6 +78,11 @@ class OctConfig(PitchSettings):
         structure, _, measure = (self.features[feature] or "").rpartition(".")
         return structure, measure
 
+    @property
+    def measured(self) -> set[str]:
+        """The structures that features are taken from."""
+        return {self.definition(feature)[0] for feature in self.features}
+
     def unit_of(self, feature: str) -> str:
         structure, measure = self.definition(feature)
         length = "px" if self.unit == "pixel" else "\N{MICRO SIGN}m"

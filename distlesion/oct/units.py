@@ -1,7 +1,7 @@
 """The U-Nets that a recipe asks for, and the arrays that they train on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -64,9 +64,10 @@ def list_segmenters(config: Config) -> list[ScanSegmenter]:
     if oct.start != "scans":
         return []
     shared = OctConfig(structures=oct.structures, unions=oct.unions, legend=oct.legend, unet=oct.unet)
+    kept = {name: getattr(config, name) for name in ("seed", "data", "split", "augment", "train", "compute")}
     folds = range(1, config.split.folds + 1) if config.split.protocol == "kfold" else [None]
     tasks = [""] if oct.unet.multitask else sorted(oct.structures)
-    return [ScanSegmenter(replace(config, oct=shared), fold, task) for task in tasks for fold in folds]
+    return [ScanSegmenter(Config("oct", oct=shared, **kept), fold, task) for task in tasks for fold in folds]
 
 
 def working_pitch(scans: Mapping[str, Checked], split: Split, oct: OctConfig) -> Pitch:

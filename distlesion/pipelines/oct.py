@@ -36,7 +36,7 @@ def train_oct(
         run, study = stages.run, open_study(stages, data)
         if dry_run:
             return Result(run.path, study.plan.describe())
-        key = digest_of([study.key, stages.config.oct, config.seed])
+        key = digest_of([study.key, stages.config.oct, config.seed, config.report])
         if not study.plan.pending and _is_complete(stages, key):
             stages.display.say("This run has finished; there is nothing left to train.")
             stages.publish(metrics := read_json(run.metrics))
@@ -140,7 +140,7 @@ def _save(
         split=["test" if row.split == "test" else "validation" for row in rows],
     )
     curves = {unit.name: read_json(run.network(unit.name).result)["history"] for unit in stages.units}
-    examples = examples_of(model, study.meter, study.intake, test)
+    examples = examples_of(model, study.meter, study.intake, test, stages.config.report.images)
     page = render_run(model, measured, metrics, examples, curves, study.intake.audit, to_yaml(stages.config))
     write_text(run.report, page)
     write_json(run.metrics, metrics)

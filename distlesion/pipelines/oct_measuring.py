@@ -68,10 +68,9 @@ def open_study(stages: Stages, data: Sequence[str | Path]) -> Study:
     if clash := sorted(oct.features.keys() & split.classes):
         raise UserError(f"'{clash[0]}' names both a class and a feature; rename it in oct.features.")
     corpus = make_corpus(intake.scans, split, oct)
-    needed = {oct.definition(feature)[0] for feature in oct.features}
     for unit in list_segmenters(config):
         taught = {name for names in annotated_rows(unit, corpus, "train").values() for name in names}
-        if lacking := [n for n in unit.structures if n not in taught and (n in needed or not taught)]:
+        if lacking := [n for n in unit.structures if n not in taught and (n in oct.measured or not taught)]:
             raise UserError(
                 f"No training scan has a mask of {some(lacking, 8)}; add some as masks/{lacking[0]}/SCAN.png "
                 "or through oct.legend, or take that out of oct.structures and oct.features."
