@@ -92,19 +92,23 @@ def decode(data: bytes, side: int) -> Image.Image:
         return _decode(data, side)
 
 
-def list_pages(path: Path) -> list[int]:
+def list_pages(file: Path | bytes) -> list[int]:
     """The pages of a TIFF, without its thumbnails. Any other image has one."""
-    with _explained(), Image.open(io.BytesIO(read_file(path)), formats=FORMATS) as image:
+    data = file if isinstance(file, bytes) else read_file(file)
+    with _explained(), Image.open(io.BytesIO(data), formats=FORMATS) as image:
         if image.format != "TIFF":
             return [0]
         reduced = [page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1 for page in Frames(image)]
         return [page for page, thumbnail in enumerate(reduced) if not thumbnail]
 
 
-def read_page(path: Path, page: int) -> Image.Image:
+def read_page(file: Path | bytes, page: int) -> Image.Image:
     """One upright page, with its pixel values as they are in the file."""
-    data = read_original(path)
-    with _explained(), Image.open(io.BytesIO(data) if data else path, formats=FORMATS) as image:
+    file = file if isinstance(file, bytes) else read_original(file) or file
+    with (
+        _explained(),
+        Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS) as image,
+    ):
         image.seek(page)
         if image.width * image.height > MAX_PIXELS:
             raise BadImage(_TOO_MANY_PIXELS)

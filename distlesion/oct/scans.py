@@ -23,7 +23,7 @@ Page = tuple[Path, int]
 @dataclass(frozen=True)
 class Scan:
     image: str
-    page: Page | None  # None where there are only masks
+    page: tuple[Path | bytes, int] | None  # None where there are only masks
     pitch: Pitch
     masks: dict[str, Page] = field(default_factory=dict)  # by structure
     annotated: list[str] | None = None  # what the table says that its masks cover
@@ -64,7 +64,7 @@ def list_scans(
     ]
 
 
-def read_scan(page: Page) -> np.ndarray:
+def read_scan(page: tuple[Path | bytes, int]) -> np.ndarray:
     """Grey uint8 pixels, stretched to the full range, since a 16-bit file may use any part of its own."""
     image = read_page(*page)
     pixels = np.asarray(image if image.mode.startswith(("I", "F")) else image.convert("L"), np.float32)

@@ -8,6 +8,8 @@ import numpy as np
 from scipy import special
 from skimage import measure
 
+from distlesion.inference.folder import ExportFolder
+from distlesion.inference.onnx_engine import check_device, load_graph
 from distlesion.oct.features import Pitch
 from distlesion.oct.masks import Masks
 from distlesion.oct.units import ScanSegmenter, resample, zoom_to
@@ -17,7 +19,12 @@ Network = Callable[[np.ndarray], np.ndarray]  # uint8 (1, H, W, 1) to logits (1,
 
 
 def load_network(run: RunFolder, unit: ScanSegmenter, device: str) -> Network:
-    """The one place where measuring needs torch."""
+    """The one place where measuring needs torch, unless the run is an export."""
+    if isinstance(run, ExportFolder):
+        check_device(device)
+        graph = load_graph(run.graph(unit.name))
+        return lambda scan: graph(scan)[0]
+
     import torch
 
     from distlesion.models.network import place

@@ -104,7 +104,7 @@ def make_corpus(scans: Mapping[str, Checked], split: Split, oct: OctConfig) -> C
         working = working_pitch(scans, split, oct)
         for row in split.rows:
             if (checked := scans[row.image]).structures and row.split != "test":
-                file = File(checked.scan.page[0] if checked.scan.page else Path(), row.sha256)
+                file = File(Path(row.image), row.sha256)  # only for messages: `checked` has the files
                 sources[row.image] = ScanSource(
                     file, checked=checked, zoom=zoom_to(working, checked.scan.pitch)
                 )
