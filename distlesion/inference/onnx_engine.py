@@ -13,7 +13,7 @@ from distlesion.inference.engine import Classify, Outline
 from distlesion.inference.folder import ExportFolder
 from distlesion.inference.model import SavedNetwork, SavedSegmenter
 
-BATCH = 4
+BATCH = 1  # measured to be the fastest, as one image stays in the cache
 
 
 class OnnxEngine:

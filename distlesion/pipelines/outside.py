@@ -12,6 +12,7 @@ from distlesion.data.manifest import Manifest, Sample
 from distlesion.data.names import some
 from distlesion.display import Display
 from distlesion.errors import UserError
+from distlesion.inference.folder import ExportFolder
 from distlesion.reporting.wording import counted
 from distlesion.runs.folder import RunFolder, read_json
 
@@ -69,6 +70,11 @@ def leave_out_seen(found: Audit, run: RunFolder, display: Display) -> Outside:
         notes.append(
             "The run's own images were not audited on this machine, so only identical files were recognised; "
             "run `distlesion audit` on them first to find resized and recompressed copies too."
+        )
+    if isinstance(run, ExportFolder) and not (used and (new or seen)):
+        notes.append(
+            "Repeats of the training data could not be checked with this export, and any would raise the "
+            "score; evaluate its RUN to have them left out."
         )
     for note in notes:
         display.say(note)

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from distlesion.data.discover import find_images
-from distlesion.data.fields import read_fields
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.inference.prediction import Predictor
@@ -16,7 +15,12 @@ from distlesion.schema import PredictConfig
 
 
 def predict_images(
-    run: RunFolder, images: Sequence[str | Path], out: Path | None, config: PredictConfig, table: Path | None
+    run: RunFolder,
+    images: Sequence[str | Path],
+    out: Path | None,
+    config: PredictConfig,
+    table: Path | None,
+    explain: bool = False,
 ) -> Predictions:
     model, files = Predictor(run, config), find_images(images)
     if not any(file.exists() for file in files):
@@ -29,9 +33,15 @@ def predict_images(
         check_image_names([file.stem for file in files])
     if out is not None:
         check_destination(out)
+    if explain:
+        from distlesion.pipelines import explaining
+
+        pages = explaining.heat_pages(out, len(files))
     fields: list[dict[str, str]] = [{}] * len(files)
     notes = []
     if table and model.fields:
+        from distlesion.data.fields import read_fields  # slow to import
+
         fields, notes = read_fields(table, files, model.fields, config.data)
     elif table:
         notes = [f"This model uses no patient fields, so {table.name} is not read."]
@@ -52,4 +62,6 @@ def predict_images(
         predictions.write(out, model.synthetic, file=list(map(str, files)))
     elif out is not None:
         write_submission(out, predictions, config.format)
+    if explain:
+        explaining.explain_files(model, files, fields, predictions, pages)
     return predictions
