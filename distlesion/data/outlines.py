@@ -23,22 +23,38 @@ def decode_mask(data: bytes) -> Image.Image:
     return Image.fromarray((values > values.max() / 2).astype(np.uint8) * 255)
 
 
+def mask_for(image: Image.Image, data: bytes) -> Image.Image:
+    mask = decode_mask(data)
+    if abs(mask.width * image.height / (mask.height * image.width) - 1) > 0.03:
+        raise BadImage("its proportions are not those of its image")
+    return mask
+
+
 def to_outline(probabilities: np.ndarray) -> bytes:
     small = cv2.resize(probabilities, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     return np.packbits(small > 0.5).tobytes()
 
 
+def from_outline(outline: bytes) -> np.ndarray:
+    return np.unpackbits(np.frombuffer(outline, np.uint8)).reshape(SIDE, SIDE)
+
+
 def cut_to_lesion(image: Image.Image, outline: bytes, margin: float, blank: bool) -> Image.Image:
-    """The square around the lesion, as far as the picture reaches. An empty outline keeps it whole."""
-    mask = np.unpackbits(np.frombuffer(outline, np.uint8)).reshape(SIDE, SIDE)
-    if not mask.any():
+    if not any(outline):
         return image
     if blank:
-        inside = Image.fromarray(mask * 255).resize(image.size, Image.Resampling.BILINEAR)
+        inside = Image.fromarray(from_outline(outline) * 255).resize(image.size, Image.Resampling.BILINEAR)
         image = Image.composite(image, Image.new("RGB", image.size), inside)
-    whole = np.array(image.size)
-    corner, extent = np.reshape(cv2.boundingRect(mask), (2, 2)) * whole / SIDE
+    return image.crop(lesion_edges(image.size, outline, margin))
+
+
+def lesion_edges(size: tuple[int, int], outline: bytes, margin: float) -> tuple[int, int, int, int]:
+    """The square around the lesion, as far as the picture reaches. An empty outline keeps it whole."""
+    if not any(outline):
+        return 0, 0, *size
+    whole = np.array(size)
+    corner, extent = np.reshape(cv2.boundingRect(from_outline(outline)), (2, 2)) * whole / SIDE
     sides = np.minimum(max(extent.max() * (1 + 2 * margin), SMALLEST * whole.min(), 1), whole)
     start = np.clip(corner + (extent - sides) / 2, 0, whole - sides)
     left, top, right, bottom = *np.floor(start).astype(int), *np.ceil(start + sides - 1e-6).astype(int)
-    return image.crop((left, top, right, bottom))
+    return left, top, right, bottom

@@ -1,6 +1,6 @@
 """From an image file to a network's square, by the same steps in training and prediction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -9,13 +9,26 @@ from distlesion.data.borders import lit_box
 from distlesion.data.colour import shades_of_grey
 from distlesion.data.corpus import Decoder, Source
 from distlesion.data.images import DECODER_VERSION, BadImage, decode, fit_square
-from distlesion.data.outlines import cut_to_lesion, decode_mask
+from distlesion.data.outlines import cut_to_lesion, lesion_edges, mask_for
 from distlesion.errors import UserError
 from distlesion.schema import Config
 
 UNANNOTATED = 255  # in a stored mask, which otherwise holds 0 and 1
 Box = tuple[float, float, float, float]
 _WHOLE = (0.0, 0.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where a square lay in its picture. Boxes are left, top, right and bottom, as shares of its size."""
+
+    box: Box
+    lit: Box = _WHOLE  # the picture without its surround, which an outline covers
+    only: bytes | None = None  # the outline, if all outside it was blanked
+
+    def centre(self, share: float) -> "Window":
+        rim = (1 - share) / 2
+        return replace(self, box=_within(self.box, (rim, rim, 1 - rim, 1 - rim)))
 
 
 @dataclass(frozen=True)
@@ -47,11 +60,22 @@ class Preparation(Decoder):
         return self.square(source.file.read(), source.outline)
 
     def square(self, data: bytes, outline: bytes | None = None) -> np.ndarray:
-        image, _ = self._clean(decode(data, self.side * (1 if self.margin is None else 2)))
+        return self.locate(data, outline)[0]
+
+    def locate(self, data: bytes, outline: bytes | None = None) -> tuple[np.ndarray, Window]:
+        """The square, and the part of the picture that it shows."""
+        whole = decode(data, self.side * (1 if self.margin is None else 2))
+        image, lit = self._clean(whole)
+        box = lit = _within(_WHOLE, _edges(whole, lit), whole.size)
         if self.margin is not None:
             assert outline is not None
+            box = _within(box, lesion_edges(image.size, outline, self.margin), image.size)
             image = cut_to_lesion(image, outline, self.margin, self.blank)
-        return fit_square(image, self.side, self.fit)
+        if self.fit == "crop":
+            across, down = ((1 - min(image.size) / side) / 2 for side in image.size)
+            box = _within(box, (across, down, 1 - across, 1 - down))
+        only = outline if self.blank and outline and any(outline) else None
+        return fit_square(image, self.side, self.fit), Window(box, lit, only)
 
     def _clean(self, image: Image.Image) -> tuple[Image.Image, Box]:
         """The picture without its surround and colour cast, and where it lay in the whole."""
@@ -80,9 +104,7 @@ class MaskedPreparation(Preparation):
         plane = np.full((self.side, self.side), UNANNOTATED, np.uint8)
         for file in source.masks.values():
             try:
-                mask = decode_mask(file.read())
-                if abs(mask.width * whole.height / (mask.height * whole.width) - 1) > 0.03:
-                    raise BadImage("its proportions are not those of its image")
+                mask = mask_for(whole, file.read())
             except BadImage as error:
                 raise UserError(
                     f"The mask {file.path} cannot be used ({error}); mend or remove it."
@@ -92,8 +114,17 @@ class MaskedPreparation(Preparation):
 
 
 def _crop(image: Image.Image, box: Box) -> Image.Image:
-    if box == _WHOLE:
-        return image
+    return image if box == _WHOLE else image.crop(_edges(image, box))
+
+
+def _edges(image: Image.Image, box: Box) -> Box:
     edges = np.multiply(box, image.size * 2)
     left, top, right, bottom = *np.floor(edges[:2]).astype(int), *np.ceil(edges[2:]).astype(int)
-    return image.crop((left, top, right, bottom))
+    return left, top, right, bottom
+
+
+def _within(outer: Box, inner: Box, size: tuple[int, int] = (1, 1)) -> Box:
+    """`inner` is measured in `outer`, whose width and height count as `size`."""
+    corner, extent = np.array(outer[:2]), np.subtract(outer[2:], outer[:2])
+    left, top, right, bottom = (corner + np.reshape(inner, (2, 2)) * extent / size).ravel().tolist()
+    return left, top, right, bottom

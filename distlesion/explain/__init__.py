@@ -1,0 +1,1 @@
+"""Grad-CAM heat maps. Only gradcam.py imports torch."""

@@ -1,0 +1,38 @@
+"""Heat maps as pictures."""
+
+import base64
+import io
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from distlesion.data.images import decode
+
+OPACITY = 0.6
+UNSEEN = 0.45  # the brightness of what no network saw
+
+
+def photo(data: bytes, side: int) -> Image.Image:
+    """The upright picture, with `side` px along its longer edge and none of the file's metadata."""
+    image = decode(data, side)
+    width, height = (max(1, round(edge * side / max(image.size))) for edge in image.size)
+    return Image.fromarray(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
+
+
+def paint(picture: Image.Image, planes: np.ndarray) -> Image.Image:
+    """Heat, from purple to yellow, over the picture in grey, so that no lesion passes for heat."""
+    heat, seen = (cv2.resize(plane, picture.size)[..., None] for plane in planes)
+    grey = np.asarray(picture.convert("L"), np.float32)[..., None]
+    if not heat.max() > 0:
+        return picture.convert("L")
+    heat /= heat.max()
+    colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_PLASMA)[..., ::-1]
+    opacity = OPACITY * np.minimum(1, 3 * heat)
+    mixed = np.where(seen > 0, grey + opacity * (colours - grey), UNSEEN * grey)
+    return Image.fromarray(mixed.round().astype(np.uint8))
+
+
+def data_uri(picture: Image.Image) -> str:
+    picture.save(file := io.BytesIO(), "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,165 @@
+"""Heat maps for a run's report, and for `predict --explain`."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import distlesion
+from distlesion.data.corpus import Corpus, Source
+from distlesion.data.images import BadImage, decode, read_file
+from distlesion.data.outlines import mask_for
+from distlesion.display import Display
+from distlesion.errors import UserError
+from distlesion.explain.explainer import Explainer, NetworkExplainer, Question
+from distlesion.explain.maps import CANVAS, Cam, on_canvas
+from distlesion.explain.pictures import data_uri, paint, photo
+from distlesion.explain.section import HeatSection, Subject, draw_sample, summarise_heat
+from distlesion.files import write_text
+from distlesion.inference.model import SavedNetwork
+from distlesion.reporting.pages import render_page
+
+if TYPE_CHECKING:
+    from distlesion.data.audit import Audit
+    from distlesion.inference.prediction import Predictor
+    from distlesion.inference.table import Predictions
+    from distlesion.pipelines.ensembling import Outcome
+    from distlesion.pipelines.stages import Stages
+    from distlesion.runs.folder import RunFolder
+    from distlesion.training.units import Unit
+
+REPORT_SIDE, PAGE_SIDE = 200, 400  # of the pictures
+PAGE_IMAGES = 200
+_OUR_PAGE = b"<!-- written by distlesion predict -->"
+
+
+def explain_run(
+    stages: Stages, units: Sequence[Unit], corpus: Corpus, audit: Audit, outcome: Outcome
+) -> HeatSection | None:
+    """A failure costs this section, and nothing else of the run."""
+    if not stages.config.report.explained:
+        return None
+    try:
+        return _explain_run(stages, units, corpus, audit, outcome)
+    except Exception as error:
+        reason = str(error).strip().rpartition("\n")[2] or type(error).__name__
+        stages.display.say(f"The report has no heat maps, since making them failed: {reason}")
+        return HeatSection({"error": reason})
+
+
+def _explain_run(
+    stages: Stages, units: Sequence[Unit], corpus: Corpus, audit: Audit, outcome: Outcome
+) -> HeatSection:
+    config, run, classes, rows = stages.config, stages.run, corpus.split.classes, outcome.rows["test"]
+    masks = {sample.image: sample.mask for sample in audit.samples if sample.mask}
+    subjects, questions = [], []
+    for n in draw_sample(rows, masks, config.report.explained, config.seed):
+        source, target = corpus.sources[rows[n].image], int(outcome.probabilities["test"][n].argmax())
+        subjects.append(Subject(rows[n], classes[target], _mask(source, masks.get(rows[n].image))))
+        questions.append(Question(source.file.read, target, source.fields, source.outline))
+
+    networks = [SavedNetwork.of(unit, run, len(classes), []) for unit in units]
+    found: dict[str, list[Cam]] = {}
+    stages.display.progress("Heat maps", 0, len(networks))
+    for name, cams in stages.executor.map(partial(_ask, run, questions), networks):
+        found[name] = cams
+        stages.display.progress("Heat maps", len(found), len(networks))
+    maps = defaultdict(list)
+    for unit in units:
+        for head, member in enumerate(unit.members):
+            maps[member].append((found[unit.name], head))
+    return summarise_heat(
+        subjects,
+        maps,
+        outcome.weights,
+        (lambda row: photo(corpus.sources[row.image].file.read(), REPORT_SIDE))
+        if config.report.images
+        else None,
+    )
+
+
+def _ask(run: RunFolder, questions: list[Question], saved: SavedNetwork) -> tuple[str, list[Cam]]:
+    return saved.name, NetworkExplainer(run, saved, "cpu")(questions)
+
+
+def _mask(source: Source, path: Path | None) -> np.ndarray | None:
+    """A mask that is unreadable or empty counts as none."""
+    try:
+        mask = on_canvas(mask_for(decode(source.file.read(), CANVAS), read_file(path))) if path else None
+    except BadImage:
+        return None
+    return mask if mask is not None and mask.any() else None
+
+
+def heat_pages(out: Path | None, images: int) -> list[Path]:
+    """Their paths, beside the CSV file. They may replace earlier pages, and no other file."""
+    if out is None:
+        raise UserError("Heat maps are written beside the predictions; give `out` too.")
+    stem = out.name.removesuffix(".csv")
+    pages = [
+        out.with_name(f"{stem}{f'.page{n + 1}' * bool(n)}.html") for n in range(-(-images // PAGE_IMAGES))
+    ]
+    for page in pages:
+        if page.exists() and not _is_ours(page):
+            raise UserError(f"{page} exists and was not written by `predict`; choose another --out.")
+    return pages
+
+
+def explain_files(
+    predictor: Predictor,
+    files: Sequence[Path],
+    fields: Sequence[Mapping[str, str]],
+    predictions: Predictions,
+    pages: Sequence[Path],
+) -> None:
+    explainer, referrals, answers = Explainer(predictor), predictions.referrals, predictions.predictions
+    for stale in pages[0].parent.iterdir():
+        if re.fullmatch(rf"{re.escape(pages[0].stem)}\.page\d+\.html", stale.name) and _is_ours(stale):
+            stale.unlink()
+    with Display() as display:
+        for number, page in enumerate(pages):
+            display.progress("Heat maps", number, len(pages))
+            rows = range(len(files))[number * PAGE_IMAGES : (number + 1) * PAGE_IMAGES]
+            good = [row for row in rows if answers[row] is not None]
+            questions = [Question.about(predictions, n, partial(_read, files[n]), fields[n]) for n in good]
+            pictures = {}
+            for row, question, planes in zip(good, questions, explainer(questions), strict=True):
+                picture = photo(question.read(), PAGE_SIDE)
+                pictures[row] = data_uri(picture), data_uri(paint(picture, planes)) if planes.any() else None
+            text = render_page(
+                "heat_page.html",
+                rows=rows,
+                files=files,
+                predictions=predictions,
+                probabilities={
+                    n: dict(zip(predictions.classes, predictions.probabilities[n], strict=True)) for n in good
+                },
+                referrals=referrals,
+                pictures=pictures,
+                pages=pages,
+                page=page,
+                synthetic=predictor.synthetic,
+                version=distlesion.__version__,
+            )
+            write_text(page, text)
+        display.say(f"{pages[0]} has the heat maps.")
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return read_file(file)
+    except BadImage as error:
+        raise UserError(f"{file} changed after it was predicted ({error}); run this again.") from None
+
+
+def _is_ours(page: Path) -> bool:
+    if not page.is_file():
+        return False
+    with page.open("rb") as file:
+        return _OUR_PAGE in file.read(4096)

@@ -1,0 +1,1 @@
+"""`serve`: an HTTP API and one page for a saved model."""

@@ -1,0 +1,113 @@
+"""The routes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated, Any, Protocol
+
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+
+import distlesion
+from distlesion.serving.access import check_token, is_local
+from distlesion.serving.messages import Answer, Answers, Model, Refusal
+from distlesion.serving.uploads import IMAGES, Upload, read_form
+
+STATIC = Path(__file__).parent / "static"
+PLACES = 8  # requests whose uploads are in memory; the others wait unread
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+_POLICY = (
+    "default-src 'self'{}; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_REFUSALS = {
+    400: "The form is damaged",
+    413: "Too many bytes, images or pixels",
+    415: "Not a multipart form, or a format that is not read",
+    422: "An image or a field cannot be used",
+}
+
+
+class Service(Protocol):
+    model: Model
+
+    def __call__(
+        self, uploads: Sequence[Upload], cells: Mapping[str, str], explain: bool
+    ) -> list[Answer]: ...
+
+
+def create_app(service: Service, token: str | None) -> FastAPI:
+    model = service.model
+    app = FastAPIOffline(
+        title="distlesion",
+        version=distlesion.__version__,
+        description="Research software, and not a medical device. Uploads are never stored.",
+        redoc_url=None,
+    )
+
+    def authorise(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    ) -> None:
+        assert token
+        check_token(token, given.credentials if given else "")
+
+    api = APIRouter(prefix="/api", dependencies=[Depends(authorise)] if token else [])
+    # One thread does all the work, on all cores, so memory does not grow with the number of clients.
+    worker, places = ThreadPoolExecutor(1), asyncio.Semaphore(PLACES)
+
+    @api.get("/model", summary="The model's classes and inputs, and this server's limits")
+    async def describe() -> Model:
+        return model
+
+    @api.post(
+        "/predict",
+        summary=f"Probabilities for {model.takes}",
+        description="The fields hold for all its images. If one cannot be used, none is answered.",
+        responses={status: {"model": Refusal, "description": text} for status, text in _REFUSALS.items()},
+        openapi_extra={"requestBody": _form_schema(model)},
+    )
+    async def predict(
+        request: Request, explain: Annotated[bool, Query(description="Also give pictures.")] = False
+    ) -> Answers:
+        async with places:
+            uploads, cells = await read_form(request, model)
+            answers = await asyncio.wrap_future(worker.submit(service, uploads, cells, explain))
+        return Answers(answers=answers, synthetic=model.synthetic)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(STATIC / "index.html")
+
+    @app.middleware("http")
+    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        if not token and not is_local(request.headers):
+            detail = "Without a token, this server answers only its own page and programs, at localhost."
+            return JSONResponse({"detail": detail}, 403)
+        response = await answer(request)
+        inline = " 'unsafe-inline'" * (request.url.path == "/docs")  # Swagger UI needs it
+        response.headers.update(_HEADERS | {"Content-Security-Policy": _POLICY.format(inline)})
+        return response
+
+    app.include_router(api)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    return app
+
+
+def _form_schema(model: Model) -> dict[str, Any]:
+    """This needs no token, so it leaves the fields' choices to /api/model."""
+    files = {
+        "type": "array",
+        "items": {"type": "string", "format": "binary"},
+        "maxItems": model.limits.images,
+    }
+    fields = {own.name: {"type": "string", "default": "", "description": own.unit} for own in model.inputs}
+    images = {IMAGES: files} if model.limits.images else {}
+    schema = {"type": "object", "properties": images | fields, "required": list(images)}
+    return {"required": True, "content": {"multipart/form-data": {"schema": schema}}}

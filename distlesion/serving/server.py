@@ -1,0 +1,60 @@
+"""Opens the port, loads the model, and answers until it is stopped."""
+
+import errno
+import socket
+from contextlib import suppress
+
+import uvicorn
+from fastapi import FastAPI
+
+from distlesion.display import Display
+from distlesion.errors import UserError
+from distlesion.runs.folder import RunFolder
+from distlesion.schema import ServeConfig
+from distlesion.serving.access import find_token, is_loopback
+from distlesion.serving.app import Service, create_app
+from distlesion.serving.messages import Limits
+
+
+def serve_model(folder: RunFolder, config: ServeConfig) -> None:
+    token, say = find_token(config.host, config.token), Display().say
+    with listen(config.host, config.port) as listener:
+        server = create_server(create_app(service := open_service(folder, config), token))
+        if service.model.synthetic:
+            say("This model was trained on synthetic pictures: its predictions mean nothing for real skin.")
+        if not is_loopback(config.host):
+            say("Plain HTTP hides neither the token nor the images; on a shared network, put TLS in front.")
+        host = f"[{config.host}]" if ":" in config.host else config.host
+        say(f"Serving at http://{host}:{listener.getsockname()[1]}/ (API: /docs). Ctrl-C stops it.")
+        with suppress(KeyboardInterrupt):
+            server.run([listener])
+
+
+def open_service(folder: RunFolder, config: ServeConfig) -> Service:
+    limits = Limits(
+        images=config.max_images, megabytes=config.max_megabytes, megapixels=config.max_megapixels
+    )
+    if folder.read_model().get("method") == "oct":
+        from distlesion.serving.scans import Scans
+
+        return Scans(folder, config, limits)
+
+    from distlesion.serving.photos import Photos
+
+    return Photos(folder, config, limits)
+
+
+def create_server(app: FastAPI) -> uvicorn.Server:
+    """It logs faults, and no request."""
+    return uvicorn.Server(uvicorn.Config(app, log_level="error", access_log=False, ws="none", lifespan="off"))
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise UserError(f"Port {port} is in use; give another, or port=0 for any free one.") from None
+        if error.errno == errno.EACCES:
+            raise UserError(f"You may not open port {port}; give one above 1023.") from None
+        raise UserError(f"host={host} is no address of this machine; give one that is, or 0.0.0.0.") from None

@@ -1,0 +1,99 @@
+"""Reads a request's form into memory, within limits."""
+
+import asyncio
+import io
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+
+from fastapi import HTTPException, Request
+from PIL import Image
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect
+
+from distlesion.data.discover import is_unsupported
+from distlesion.data.images import FORMATS
+from distlesion.errors import nearest
+from distlesion.serving.messages import Limits, Model
+
+IMAGES = "images"
+SECONDS = 60  # for a request's body, so that a stalled client gives up its place
+FIELD_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    data: bytes
+
+    def refusal(self, reason: object, status: int = 422) -> HTTPException:
+        return HTTPException(status, f"{self.name or 'The image'} cannot be used: {reason}.")
+
+    def check_size(self, limits: Limits, page: int = 0) -> None:
+        """From the header alone, since a small file can hold more pixels than memory does."""
+        try:
+            with Image.open(io.BytesIO(self.data), formats=FORMATS) as image:
+                image.seek(page)
+                fits = image.width * image.height <= limits.megapixels * 10**6
+        except Image.DecompressionBombError:
+            fits = False
+        except Exception:  # the decoder will say what is wrong
+            return
+        if not fits:
+            raise self.refusal(f"it has more than {limits.megapixels:g} megapixels; reduce it", 413)
+
+
+class _InMemory(MultiPartParser):
+    spool_max_size = 0  # never, where the default moves a file above 1 MB to the disk
+
+
+async def read_form(request: Request, model: Model) -> tuple[list[Upload], dict[str, str]]:
+    """The images, and those of the model's inputs that have a value."""
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise HTTPException(415, f"Send multipart/form-data, as with: curl -F {IMAGES}=@photo.jpg")
+    limits, names = model.limits, [own.name for own in model.inputs]
+    parser = _InMemory(request.headers, _limited(request, limits), max_part_size=FIELD_BYTES)
+    try:
+        async with asyncio.timeout(SECONDS):
+            form = await parser.parse()
+    except MultiPartException as error:
+        raise HTTPException(400, f"The form cannot be read. {error.message}") from None
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"The upload did not arrive within {SECONDS} s; send it again.") from None
+
+    uploads, cells = [], dict[str, str]()
+    for name, value in form.multi_items():
+        if isinstance(value, str):
+            if name == IMAGES and value:
+                raise HTTPException(422, f"{IMAGES} must be a file, as with: curl -F {IMAGES}=@photo.jpg")
+            if name not in (IMAGES, *names):
+                raise HTTPException(422, f"There is no field '{name}'; {nearest(name, [IMAGES, *names])}")
+            if name in cells:
+                raise HTTPException(422, f"{name} is given twice; keep one.")
+            cells |= {name: value.strip()} if value.strip() else {}
+        elif name != IMAGES:
+            raise HTTPException(422, f"Send files in the field '{IMAGES}', not '{name}'.")
+        else:
+            with value.file as file:
+                uploads.append(Upload(value.filename or "", file.read()))
+    if len(uploads) > limits.images:
+        raise HTTPException(413, f"This server takes at most {limits.images} images in a request.")
+    if limits.images and not uploads:
+        raise HTTPException(422, f"There is no image; send one in the field '{IMAGES}'.")
+    for upload in uploads:
+        if not upload.data:
+            raise upload.refusal("the file is empty")
+        if is_unsupported(upload.name):
+            raise upload.refusal("its format is not read; convert it to JPEG or PNG", 415)
+    return uploads, cells
+
+
+async def _limited(request: Request, limits: Limits) -> AsyncGenerator[bytes, None]:
+    """A chunked request declares no length, so the bytes are counted too."""
+    room = limits.megabytes * 10**6
+    refusal = HTTPException(413, f"The upload is larger than {limits.megabytes:g} MB; send less at a time.")
+    if int(request.headers.get("content-length", 0)) > room:
+        raise refusal
+    async for chunk in request.stream():
+        if (room := room - len(chunk)) < 0:
+            raise refusal
+        yield chunk
