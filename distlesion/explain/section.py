@@ -127,10 +127,6 @@ def _inside(
     if len({group for group, _ in found}) < FEWEST:
         return None
     bootstrap = Bootstrap([group for group, _ in found])
-    heat, area = (bootstrap.mean(column) for column in np.array([shares for _, shares in found]).T)
-    return {
-        "images": len(found),
-        "heat": interval(heat),
-        "area": interval(area),
-        "excess": interval(heat - area),
-    }
+    heat, area = np.array([shares for _, shares in found]).T
+    shares = {"heat": heat, "area": area, "excess": heat - area}
+    return {"images": len(found)} | {name: interval(bootstrap.mean(own)) for name, own in shares.items()}

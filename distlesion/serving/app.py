@@ -50,6 +50,7 @@ def create_app(service: Service, token: str | None) -> FastAPI:
         version=distlesion.__version__,
         description="Research software, and not a medical device. Uploads are never stored.",
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
 
     def authorise(
