@@ -9,8 +9,9 @@ from distlesion.ensemble.scores import balanced_accuracy, confusion
 from distlesion.ensemble.trust import class_weights
 
 PARTS = 5
-# How far the Brier score may rise. It is steadier than balanced accuracy, which luck can keep.
-BRIER_TOLERANCE = 0.02
+# Luck can keep balanced accuracy, so the steadier Brier score may rise no more than this either, even with a
+# standard error added. The fewer the rows, the more members therefore stay.
+BRIER_TOLERANCE = 0.025
 # What the work of the whole ensemble is worth in Brier score: enough to choose between near equals.
 PRICE = 0.01
 
@@ -41,7 +42,8 @@ class Pool:
         kept, left = list[int](), np.flatnonzero(self.weights).tolist()
         while left:
             totals = (self.weights[kept].sum() + self.weights[left])[:, None, None]
-            losses = _brier((weighted[kept].sum(0) + weighted[left]) / totals, labels[rows])
+            means = (weighted[kept].sum(0) + weighted[left]) / totals
+            losses = _squared_errors(means, labels[rows]) @ class_weights(labels[rows])
             costs = np.array([self.cost([*kept, member]) for member in left]) / self.costs.sum()
             yield (kept := [*kept, left.pop(np.argmin(losses + PRICE * costs))])
 
@@ -55,11 +57,13 @@ def prune(
     """
     everyone = np.flatnonzero(pools[0].weights).tolist()
     whole, parts = pools[0].mean(everyone), np.unique(groups, return_inverse=True)[1] % PARTS
-    least, most = balanced_accuracy(confusion(whole, labels)) - tolerance, _brier(whole, labels)
+    least, weights = balanced_accuracy(confusion(whole, labels)) - tolerance, class_weights(labels)
 
     def keeps_score(probabilities: np.ndarray) -> bool:
         accurate = balanced_accuracy(confusion(probabilities, labels)) >= least - 1e-9
-        return accurate and bool(_brier(probabilities, labels) <= most + max(BRIER_TOLERANCE, tolerance))
+        rises = _squared_errors(probabilities, labels) - _squared_errors(whole, labels)
+        error = np.linalg.norm(weights * (rises - weights @ rises))
+        return accurate and bool(weights @ rises + error <= max(BRIER_TOLERANCE, tolerance))
 
     offers = [(0, everyone)]
     for index, pool in enumerate(pools if parts.any() else []):
@@ -74,7 +78,7 @@ def prune(
     return min(offers, key=lambda offer: (pools[offer[0]].cost(offer[1]), len(offer[1])))
 
 
-def _brier(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For equally common classes. Leading axes are kept."""
+def _squared_errors(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Of each row. Their mean for equally common classes is the Brier score."""
     truth = np.eye(probabilities.shape[-1])[labels]
-    return np.square(probabilities - truth).sum(-1) @ class_weights(labels)
+    return np.square(probabilities - truth).sum(-1)

@@ -1,7 +1,7 @@
 """Exports a dermoscopy ensemble, and checks the result against the run."""
 
 import tempfile
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,7 @@ def export_ensemble(
     return {
         **selector.scores(chosen),
         "size": _size(model),
+        "trust": asdict(chosen.trust) | {"settings": asdict(selector.refer)},
         "pruned": config.prune,
         "difference": _check(run, model, export, display),
         "source": {**selector.scores(selector.whole), "size": _size(whole)},

@@ -32,7 +32,7 @@ class Selection:
 class Selector:
     def __init__(self, run: RunFolder, model: SavedModel) -> None:
         config, self._saved = saved_config(run), {saved.name: saved for saved in model.networks}
-        self._model, self._refer, self._split = model, config.refer, run.read_split()
+        self._model, self.refer, self._split = model, config.refer, run.read_split()
         self._units = [unit for unit in list_units(config) if unit.name in self._saved]
         if len(self._units) < len(self._saved):
             raise UserError(
@@ -57,7 +57,7 @@ class Selector:
         index, kept = prune(pools, labels, [row.group for row in rows], tolerance)
         chosen = Selection(pools[index].shares(kept), Trust(), one_view=bool(index), one_fold=True)
         mean, unfamiliarity = self._answers(chosen, "validation")
-        return replace(chosen, trust=fit_trust(mean, labels, self._model.classes, unfamiliarity, self._refer))
+        return replace(chosen, trust=fit_trust(mean, labels, self._model.classes, unfamiliarity, self.refer))
 
     def model(self, chosen: Selection) -> SavedModel:
         """As the run's networks would predict it. A head that is left out has the weight 0."""

@@ -9,6 +9,7 @@ from distlesion.data.preparation import Preparation
 from distlesion.ensemble.members import Member
 from distlesion.ensemble.trust import Trust
 from distlesion.errors import UserError
+from distlesion.inference.folder import ExportFolder
 from distlesion.models.architecture import Architecture
 from distlesion.runs.folder import RunFolder, read_json, write_json
 from distlesion.training.units import LesionSegmenter, Unit
@@ -102,4 +103,8 @@ class SavedModel:
                 saved["classes"], networks, saved["synthetic"], segmenter, Trust(**saved.get("trust", {}))
             )
         except (KeyError, TypeError):
-            raise UserError(f"{run.model} is damaged; run the train command again to rewrite it.") from None
+            exported = isinstance(run, ExportFolder)
+            remedy = (
+                "copy or export the model again" if exported else "run the train command again to rewrite it"
+            )
+            raise UserError(f"{run.model} is damaged; {remedy}.") from None

@@ -34,7 +34,7 @@ def export_run(run: RunFolder, out: str | Path, config: ExportConfig) -> dict[st
 
             metrics = export_ensemble(run, export, config, display)
         saved, facts = export.read_model(), {name: trained[name] for name in FACTS}
-        metrics |= {name: saved[name] for name in ("classes", "synthetic", "trust") if name in saved}
+        metrics |= {name: saved[name] for name in ("classes", "synthetic")}
         metrics["run"] = facts | {"notes": trained.get("notes", [])}
         write_json(export.metrics, metrics)
         write_text(export.card, render_card(saved, metrics))
