@@ -8,8 +8,10 @@ import numpy as np
 from distlesion.ensemble.layers import FINAL, Node, mix, plan_layers, propagate
 from distlesion.ensemble.members import Member
 from distlesion.ensemble.scores import STATISTICS, balanced_accuracy, chi2, confusion, shares
+from distlesion.ensemble.trust import class_weights
 
 WITHOUT_ATTENTION = ("plain", "linear")
+GREEDY_STEPS = 25
 
 
 @dataclass(eq=False)
@@ -78,12 +80,28 @@ def fit_ensemble(
         "chi2": effective(nodes),
         "best_member": units[max(tables, key=lambda name: balanced_accuracy(tables[name]))],
         "average": effective(plan_layers(members)),
+        "greedy": _greedy(values, labels),
         "random_weights": effective(fit(members, ranked_random)[0]),
         "single_layer": mix(shares(list(scores.values())), [units[name] for name in scores]),
     }
-    if plain := [member for member in members if member.head in WITHOUT_ATTENTION]:
+    plain = [member for member in members if member.head in WITHOUT_ATTENTION]
+    if 0 < len(plain) < len(members):
         linear["no_attention"] = effective(fit(plain, shares)[0])
     return Ensemble(list(members), nodes, node_scores, linear)
+
+
+def _greedy(members: dict[str, np.ndarray], labels: np.ndarray) -> np.ndarray:
+    """Ensemble selection with replacement (Caruana et al., 2004), by log loss for equally common classes."""
+    names, rows, weights = sorted(members), np.arange(len(labels)), class_weights(labels)
+    right = np.stack([members[name][rows, labels] for name in names]).astype(np.float32) + 1e-12
+    total, picks, losses = np.zeros_like(right[0]), list[str](), list[float]()
+    for size in range(1, GREEDY_STEPS + 1):
+        # Rounded, so that the order of the rows cannot break a tie.
+        found = (np.log(size) - np.einsum("mr,r->m", np.log(right + total), weights)).round(6)
+        total += right[best := found.argmin()]
+        picks.append(names[best])
+        losses.append(found[best])
+    return shares([picks[: np.argmin(losses) + 1].count(name) for name in members])
 
 
 def _by_name(members: Sequence[Member], probabilities: np.ndarray) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ from distlesion.ensemble.trust import Trust, fit_trust
 from distlesion.reporting.gains import dice_of, gains_over
 from distlesion.reporting.metrics import measure
 from distlesion.reporting.summary import Rows, summarise
-from distlesion.reporting.trust import measure_trust, reliability
+from distlesion.reporting.trust import measure_trust
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.runs.predictions import read_by_image, read_predictions
 from distlesion.training.units import LesionSegmenter, Unit
@@ -76,7 +76,10 @@ def weigh(weights: np.ndarray, scores: np.ndarray | None) -> np.ndarray | None:
 def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outcome:
     members = MemberPredictions(units, split, run)
     rows, classes = members.rows, split.classes
-    parts = {part: Rows(members.read(part), split.labels(rows[part])) for part in rows}
+    parts = {
+        part: Rows(members.read(part), split.labels(own), [row.group for row in own])
+        for part, own in rows.items()
+    }
     config, fitting = units[0].config, parts["validation"]
     ensemble = fit_ensemble(
         members.members, fitting.probabilities, fitting.labels, config.ensemble.statistic, config.seed
@@ -86,11 +89,12 @@ def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outco
     unfamiliarity = {part: weigh(ensemble.weights, members.unfamiliarity(part)) for part in rows}
     trust = fit_trust(means["validation"], fitting.labels, classes, unfamiliarity["validation"], config.refer)
     final = {part: trust.calibrate(means[part]) for part in rows}
-    for part, own in final.items():
-        labels, groups = parts[part].labels, [row.group for row in rows[part]]
-        metrics[part] = measure(own, labels, classes)
-        metrics[part] |= measure_trust(trust, own, labels, classes, unfamiliarity[part], groups)
-        metrics[part]["calibration"]["error_before"] = reliability(means[part], labels)["error"]
+    # The test rows' figures are completed by `assess`, which needs their patient fields.
+    held_out, labels = final["validation"], fitting.labels
+    metrics["validation"] = measure(held_out, labels, classes)
+    metrics["validation"] |= measure_trust(
+        trust, held_out, labels, classes, unfamiliarity["validation"], fitting.groups
+    )
     metrics["trust"] = asdict(trust) | {"settings": asdict(config.refer)}
 
     saved = [result.get("variants", []) for result in members.results]

@@ -36,4 +36,5 @@ def evaluate_images(
             display.say(outside.notes[-1])
         files, progress = [sample.path for sample in outside.samples], partial(display.progress, "Predicting")
         predictions = model.predict(files, fields, progress)
-    return save_evaluation(out, run, outside, predictions, synthetic=model.synthetic or found.synthetic)
+    synthetic = model.synthetic or found.synthetic
+    return save_evaluation(out, run, outside, predictions, synthetic, config.report, data)

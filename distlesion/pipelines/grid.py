@@ -1,12 +1,14 @@
 """Backbones x heads, ensembled by Chi2 weights: audit, split, segment, train, compare, combine, report."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from distlesion.data.reader import read_manifest
 from distlesion.errors import UserError
 from distlesion.inference.model import SavedModel
 from distlesion.pipelines.ensembling import ensemble_units
+from distlesion.pipelines.explaining import explain_run
 from distlesion.pipelines.intake import audit_and_split, preview
 from distlesion.pipelines.lesions import cut_to_lesions, gather_corpus, remove_cut_images
 from distlesion.pipelines.results import save_results
@@ -14,7 +16,7 @@ from distlesion.pipelines.stages import Result, Stages
 from distlesion.pipelines.study import Study
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.runs.resume import saved_config
-from distlesion.schema import Config
+from distlesion.schema import Config, ReportConfig
 from distlesion.training.units import Unit, all_units, list_units
 
 
@@ -47,8 +49,9 @@ def train_grid(
         if trained := stages.train(classifiers, corpus):
             compared = study.run(stages, trained, corpus)
             outcome = stages.executor.call(ensemble_units, trained, split, run)
+            heat = explain_run(stages, trained, corpus, audit, outcome)
             metrics = save_results(
-                run, config, trained, split, audit, outcome, stages.facts(recipe), compared
+                run, config, trained, split, audit, outcome, stages.facts(recipe), compared, heat, data=data
             )
             stages.publish(metrics)
         stages.raise_failures(has_model=bool(trained))
@@ -66,4 +69,6 @@ def _is_complete(run: RunFolder, study: Study, units: Sequence[Unit]) -> bool:
         return False
     same_units = networks == {unit.name for unit in units} == {u.name for u in list_units(saved)}
     same_units &= saved.refer == units[0].config.refer
+    # Not config.yaml, which a killed command may have changed while the old pictures stayed.
+    same_units &= metrics["run"].get("report", asdict(ReportConfig())) == asdict(units[0].config.report)
     return same_units and study.is_complete(metrics) and run.report.is_file() and run.predictions.is_file()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from distlesion.data.audit import Audit
-from distlesion.data.duplicates.copies import alike_pairs
 from distlesion.data.duplicates.scan import known_thumbnails
+from distlesion.data.duplicates.sketches import find_originals, sketch
 from distlesion.data.duplicates.workspace import workspace
 from distlesion.data.manifest import Manifest, Sample
 from distlesion.data.names import some
@@ -15,6 +15,7 @@ from distlesion.errors import UserError
 from distlesion.inference.folder import ExportFolder
 from distlesion.reporting.wording import counted
 from distlesion.runs.folder import RunFolder, read_json
+from distlesion.runs.sketches import read_sketches
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Outside:
     groups: list[str]
     seen: dict[str, str]  # each image that was left out, and the run's image that it or its group repeats
     notes: list[str]
+    synthetic: bool
 
 
 def check_folder(out: Path) -> None:
@@ -48,13 +50,15 @@ def join_classes(manifest: Manifest, classes: Sequence[str]) -> Manifest:
 def leave_out_seen(found: Audit, run: RunFolder, display: Display) -> Outside:
     """Copies of the run's training and validation images go, and so do their groups."""
     used = {row.sha256: row.image for row in run.read_split().rows if row.split != "test"}
-    repeats = {digest: used[digest] for digest in found.digests if digest in used}
+    repeats, sketches = (
+        {digest: used[digest] for digest in found.digests if digest in used},
+        read_sketches(run),
+    )
     with workspace(display.progress) as work:
-        old, new = known_thumbnails(used, work), known_thumbnails(set(found.digests) - set(used), work)
-        digests = [*old, *new]
-        for a, b in alike_pairs([*old.values(), *new.values()], work) if old and new else []:
-            if a < len(old) <= b:
-                repeats.setdefault(digests[b], used[digests[a]])
+        new = known_thumbnails(sorted(set(found.digests) - set(used)), work)
+        if sketches is None:  # a run of an earlier version has only the audit's cache
+            sketches = sketch(known_thumbnails(used, work))
+    repeats |= {copy: used[old] for copy, old in find_originals(new, sketches).items() if old in used}
     rows = list(zip(found.samples, found.digests, found.groups, strict=True))
     tainted = {group: repeats[digest] for _, digest, group in rows if digest in repeats}
     seen = {s.image: repeats.get(digest, tainted[group]) for s, digest, group in rows if group in tainted}
@@ -63,20 +67,20 @@ def leave_out_seen(found: Audit, run: RunFolder, display: Display) -> Outside:
     notes = []
     if seen:
         notes.append(
-            f"{counted(len(seen), 'image')} repeat the run's training or validation images, or share a lesion "
-            f"or patient with one that does, and are left out: {some(list(seen))}."
-        )
-    if len(old) < len(used):
-        notes.append(
-            "The run's own images were not audited on this machine, so only identical files were recognised; "
-            "run `distlesion audit` on them first to find resized and recompressed copies too."
+            f"{counted(len(seen), 'image')} repeat the run's training or validation images, or share a "
+            f"lesion or patient with one that does, and are left out: {some(list(seen))}."
         )
     if isinstance(run, ExportFolder) and not (used and (new or seen)):
         notes.append(
             "Repeats of the training data could not be checked with this export, and any would raise the "
             "score; evaluate its RUN to have them left out."
         )
+    elif new and len(sketches) < len(used):
+        notes.append(
+            "The model has no sketches of its training images, so only identical files were recognised; run "
+            "`distlesion audit` on those images on this machine to find resized and recompressed copies too."
+        )
     for note in notes:
         display.say(note)
     kept = [(sample, group) for sample, _, group in rows if group not in tainted]
-    return Outside([sample for sample, _ in kept], [group for _, group in kept], seen, notes)
+    return Outside([sample for sample, _ in kept], [group for _, group in kept], seen, notes, found.synthetic)

@@ -2,20 +2,27 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import distlesion
-from distlesion.config import to_yaml
 from distlesion.data.audit import Audit
+from distlesion.data.manifest import Sample
 from distlesion.data.splits import PARTS, Split
+from distlesion.explain.section import HeatSection
 from distlesion.files import write_text
 from distlesion.inference.model import SavedModel
 from distlesion.inference.table import Predictions
 from distlesion.pipelines.ensembling import Outcome
+from distlesion.reporting.assessment import assess
 from distlesion.reporting.report import render_report
+from distlesion.reporting.scored import Scored
+from distlesion.reporting.tables import write_report_tables
 from distlesion.runs.folder import RunFolder, read_json, write_json
+from distlesion.runs.sketches import save_sketches
 from distlesion.schema import Config
 from distlesion.study.tables import write_tables
 from distlesion.training.units import Unit
@@ -30,6 +37,8 @@ def save_results(
     outcome: Outcome,
     facts: dict[str, Any],
     study: dict[str, Any] | None = None,
+    heat: HeatSection | None = None,
+    data: Sequence[str | Path] = (),
 ) -> dict[str, Any]:
     """Returns the content of metrics.json, which is written last."""
     results = {unit.name: read_json(run.network(unit.name).result) for unit in units}
@@ -45,11 +54,17 @@ def save_results(
             part: dict(sorted(Counter(row.label for row in rows).items())) for part, rows in parts.items()
         },
         "groups": {part: len({row.group for row in rows}) for part, rows in parts.items()},
+        "report": asdict(config.report),
         "version": distlesion.__version__,
         "notes": facts["notes"] + _notes(units, audit),
         "networks": {name: result["tuning"] for name, result in results.items()},
     }
     metrics = outcome.metrics | {"synthetic": audit.synthetic, "classes": split.classes, "run": facts}
+    samples = {sample.image: sample for sample in audit.samples}
+    test = _test_rows(outcome, samples, split.classes, data)
+    metrics["test"] = assess(test)
+    if heat:
+        metrics["heat"] = heat.metrics
     if study:
         metrics["study"] = study
         write_tables(run, study, audit.synthetic)
@@ -57,6 +72,7 @@ def save_results(
     SavedModel.of(
         run, units, outcome.weights, split.classes, len(split.folds), audit.synthetic, outcome.trust
     ).save(run)
+    save_sketches(run, split)
     rows = [(part, row) for part, rows in outcome.rows.items() for row in rows]
     probabilities = np.concatenate([outcome.probabilities[part] for part in outcome.rows])
     scores = [own for own in outcome.unfamiliarity.values() if own is not None]
@@ -67,18 +83,22 @@ def save_results(
         label=[row.label for _, row in rows],
         split=[part for part, _ in rows],
     )
-    page = render_report(
-        metrics,
-        outcome.probabilities["test"],
-        split.labels(outcome.rows["test"]),
-        {name: result["history"] for name, result in results.items()},
-        to_yaml(config),
-        audit.to_json(),
-        {sample.image: sample.path for sample in audit.samples},
-    )
-    write_text(run.report, page)
+    write_report_tables(run.path, metrics, test)
+    paths = {image: sample.path for image, sample in samples.items()}
+    write_text(run.report, render_report(metrics, test, config, units, results, audit.to_json(), paths, heat))
     write_json(run.metrics, metrics)
     return metrics
+
+
+def _test_rows(
+    outcome: Outcome, samples: dict[str, Sample], classes: list[str], data: Sequence[str | Path]
+) -> Scored:
+    rows, scores = outcome.rows["test"], outcome.unfamiliarity["test"]
+    images = [row.image for row in rows]
+    found = Predictions(
+        images, classes, outcome.probabilities["test"], [None] * len(rows), outcome.trust, scores
+    )
+    return Scored([samples[image] for image in images], [row.group for row in rows], found, data)
 
 
 def _notes(units: Sequence[Unit], audit: Audit) -> list[str]:

@@ -74,6 +74,18 @@ def roc_charts(probabilities: np.ndarray, labels: np.ndarray, classes: list[str]
     return charts
 
 
+def reliability_chart(calibration: dict[str, Any]) -> Chart:
+    """Accuracy against confidence, from `calibration` in metrics.json."""
+    axis, ends = Axis([0, 0.25, 0.5, 0.75, 1], 210, ".0%"), np.array([0, 1])
+    lines = [Line("Exact", "chance", ends, ends)]
+    for name, style, own in (("Before", "c1", calibration["before"]), ("After", "c0", calibration)):
+        if own is calibration or own["confidence"] != calibration["confidence"]:
+            lines.append(
+                Line(name, f"{style} marked", np.array(own["confidence"]), np.array(own["accuracy"]))
+            )
+    return Chart("Share of right answers, by confidence", axis, axis, lines)
+
+
 def learning_charts(curves: dict[str, list[dict[str, Any]]]) -> list[Chart]:
     """A line per network: coloured if there are few, else faint and under their median."""
     charts = []

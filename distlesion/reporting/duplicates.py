@@ -1,14 +1,10 @@
 """Which duplicate images the report shows side by side, and their thumbnails."""
 
-import base64
-import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
-from distlesion.data.images import BadImage, load_image
+from distlesion.reporting.pictures import thumbnail
 
 MAX_SETS = 12
 MAX_PER_SET = 4
@@ -52,23 +48,10 @@ def duplicate_sets(audit: dict[str, Any], image_paths: dict[str, Path]) -> list[
             kind=kinds[index],
             faults=[fault for fault, found in faults[index].items() if found],
             pictures=[
-                Picture(image, labels.get(image), _thumbnail(image_paths.get(image)))
+                Picture(image, labels.get(image), thumbnail(image_paths.get(image), SIDE))
                 for image in sets[index][:MAX_PER_SET]
             ],
             more=len(sets[index][MAX_PER_SET:]),
         )
         for index in gravest[:MAX_SETS]
     ]
-
-
-def _thumbnail(path: Path | None) -> str | None:
-    """A data URI, or None without a readable file: one that has moved must not cost a run its report."""
-    if path is None:
-        return None
-    try:
-        pixels = load_image(path, SIDE, "squash")
-    except BadImage:
-        return None
-    data = io.BytesIO()
-    Image.fromarray(pixels).save(data, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"

@@ -1,32 +1,38 @@
-"""What `evaluate` writes, for any method: predictions.csv, report.html and metrics.json."""
+"""What `evaluate` writes, for any method: predictions.csv, report.html, its tables and metrics.json."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import distlesion
 from distlesion.files import write_text
 from distlesion.inference.table import Predictions
 from distlesion.pipelines.outside import Outside
-from distlesion.reporting.charts import roc_charts
-from distlesion.reporting.intervals import Bootstrap, interval
-from distlesion.reporting.metrics import measure
+from distlesion.reporting.assessment import assess, page_values
 from distlesion.reporting.pages import render_page
+from distlesion.reporting.scored import Scored
+from distlesion.reporting.tables import write_report_tables
 from distlesion.runs.folder import RunFolder, read_json, write_json
+from distlesion.schema import ReportConfig
 
 
 def save_evaluation(
-    out: Path, run: RunFolder, outside: Outside, predictions: Predictions, synthetic: bool
+    out: Path,
+    run: RunFolder,
+    outside: Outside,
+    predictions: Predictions,
+    synthetic: bool,
+    settings: ReportConfig | None = None,
+    data: Sequence[str | Path] = (),
 ) -> dict[str, Any]:
-    """`predictions` has a row for each of the outside set's samples."""
-    samples, classes, probabilities = outside.samples, predictions.classes, predictions.probabilities
-    labels = np.array([classes.index(sample.label) for sample in samples])
-    draws = Bootstrap(outside.groups).balanced_accuracy(probabilities.argmax(1), labels)
+    """`predictions` has a row for each of the outside set's samples. Without `settings`, none is pictured."""
+    samples, trained = outside.samples, read_json(run.metrics)
+    scored = Scored(samples, outside.groups, predictions, data)
+    test = assess(scored)
     metrics = {
-        "test": measure(probabilities, labels, classes) | {"interval": interval(draws)},
-        "classes": classes,
+        "test": test,
+        "classes": predictions.classes,
         "synthetic": synthetic,
         "left_out": outside.seen,
         "notes": outside.notes,
@@ -35,15 +41,17 @@ def save_evaluation(
     replace(predictions, images=[sample.image for sample in samples]).write(
         out / "predictions.csv", synthetic, label=[sample.label for sample in samples]
     )
-    trained = read_json(run.metrics)
+    write_report_tables(out, metrics, scored)
+    values = page_values(scored, test, settings or ReportConfig(images=False))
     page = render_page(
         "evaluation.html",
-        metrics,
+        metrics | values,
         trained=trained,
         validation=trained["validation"],
         members=trained.get("members", []),
         fitted_on="The run's validation",
-        roc=roc_charts(probabilities, labels, classes),
+        target=trained.get("trust", {}).get("settings", {}).get("sensitivity"),
+        shows_patients=any(own["picture"] for own in values["mistakes"]) and not outside.synthetic,
         version=distlesion.__version__,
     )
     write_text(out / "report.html", page)

@@ -21,6 +21,8 @@ def gains_over(
     variants: Mapping[str, np.ndarray], final: np.ndarray, labels: np.ndarray, rows: Sequence[SplitRow]
 ) -> dict[str, Any]:
     """For each variant's probabilities, its balanced accuracy and the final model's lead over it."""
+    if not variants:
+        return {}
     bootstrap = Bootstrap([row.group for row in rows])
     best, *others = (bootstrap.balanced_accuracy(p.argmax(1), labels) for p in (final, *variants.values()))
     return {

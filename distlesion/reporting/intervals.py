@@ -1,6 +1,11 @@
-"""95% intervals from a bootstrap over groups, since images of one lesion or patient are not independent."""
+"""95% intervals from a bootstrap over groups, since images of one lesion or patient are not independent.
 
+docs/report.md gives the method and its coverage, which experiments/coverage.py measures.
+"""
+
+import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +17,9 @@ class Bootstrap:
     """Seeded draws of the groups. Every score is taken on the same draws, so differences are paired.
 
     Groups are weighted at random rather than drawn (Rubin's Bayesian bootstrap), so that no draw loses a
-    rare class.
+    rare class. That alone is too sure of small samples: 15 right of 15 would have no width. So each draw
+    has one unseen group more, all right or all wrong by a coin. For one proportion of single images,
+    this is the mid-P binomial interval.
     """
 
     def __init__(self, groups: Sequence[str]) -> None:
@@ -22,19 +29,40 @@ class Bootstrap:
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """The mean of one value per row: as found, then in each draw."""
-        return self._sums(values[:, None])[:, 0] / self._sums(np.ones((len(values), 1)))[:, 0]
+        worst, best = (0, 1) if values.dtype == bool else (values.min(), values.max())
+        return self._mean_of_strata(values, np.ones((len(values), 1)), worst, best)
 
     def balanced_accuracy(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """As found, then in each draw."""
-        classes = labels[:, None] == np.unique(labels)
-        return (self._sums(classes & (predictions == labels)[:, None]) / self._sums(classes)).mean(1)
+        return self._mean_of_strata(predictions == labels, labels[:, None] == np.unique(labels), 0, 1)
 
-    def _sums(self, columns: np.ndarray) -> np.ndarray:
-        totals = self._groups @ columns.astype(float)
-        return np.vstack([totals.sum(0), self._weights @ totals.astype(np.float32)])
+    def _mean_of_strata(
+        self, values: np.ndarray, strata: np.ndarray, worst: float, best: float
+    ) -> np.ndarray:
+        sizes, totals = (self._groups @ own.astype(float) for own in (strata, strata * values[:, None]))
+        # The unseen group is as large as that of a typical image. The strata share it, the smallest
+        # taking most, so that many strata do not add up to a bias.
+        typical = np.square(sizes).sum(0) / sizes.sum(0)
+        shares = typical / sizes.sum(0)
+        unseen = typical * np.random.default_rng(1).standard_gamma(
+            shares / shares.sum(), (DRAWS, len(shares))
+        )
+        # Two models that differ anywhere may differ on the unseen group too, so each has its own coin.
+        coin = np.random.default_rng(zlib.crc32(totals.tobytes())).choice([worst, best], (DRAWS, 1))
+        sums, counts = np.hsplit(self._weights @ np.hstack([totals, sizes]).astype(np.float32), 2)
+        drawn = ((sums + coin * unseen) / (counts + unseen)).clip(worst, best)
+        return np.vstack([totals.sum(0) / sizes.sum(0), drawn]).mean(1)
 
 
 def interval(scores: np.ndarray) -> dict[str, float]:
     """Sums up a score from `Bootstrap`, or the difference of two."""
-    low, high = np.quantile(scores[1:], [0.025, 0.975])
-    return {"value": float(scores[0]), "low": float(low), "high": float(high)}
+    value, (low, high) = float(scores[0]), np.quantile(scores[1:], [0.025, 0.975]).tolist()
+    return {"value": value, "low": min(low, value), "high": max(high, value)}
+
+
+def proportion(of: np.ndarray, among: np.ndarray, groups: Sequence[str]) -> dict[str, Any] | None:
+    """The share of the rows `among` that are also `of`, with its interval and counts. None without rows."""
+    if not among.any():
+        return None
+    scores = Bootstrap(np.asarray(groups)[among].tolist()).mean(of[among])
+    return interval(scores) | {"count": int(of[among].sum()), "images": int(among.sum())}

@@ -1,54 +1,60 @@
 """report.html: one page that needs no other file, no script and no network."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from distlesion.config import to_yaml
 from distlesion.reporting import wording
-from distlesion.reporting.charts import learning_charts, roc_charts
+from distlesion.reporting.assessment import page_values
+from distlesion.reporting.charts import learning_charts
+from distlesion.reporting.deviations import find_deviations
 from distlesion.reporting.duplicates import duplicate_sets
+from distlesion.reporting.methods import describe_methods
 from distlesion.reporting.pages import render_page
+from distlesion.reporting.scored import Scored
+from distlesion.schema import Config
+from distlesion.training.units import Unit
 
 
 def render_report(
     metrics: dict[str, Any],
-    test_probabilities: np.ndarray,
-    test_labels: np.ndarray,
-    curves: dict[str, list[dict[str, Any]]],
-    config_yaml: str,
+    test: Scored,
+    config: Config,
+    units: Sequence[Unit],
+    results: Mapping[str, Any],
     audit: dict[str, Any],
     image_paths: dict[str, Path],
+    heat: Any = None,
 ) -> str:
-    """The page for the content of metrics.json and the final model's (rows, classes) test probabilities.
+    """The page for the content of metrics.json.
 
-    `curves` holds each network's epochs. Duplicates are pictured only if `image_paths` has their ids.
+    `results` has each unit's result.json, and `heat` is the Grad-CAM section. Duplicates are pictured only if
+    `image_paths` has their ids.
     """
-    test = metrics["test"]
-    counts = [own["count"] for own in test["per_class"].values() if own["count"]]
-    one_image = 1 / (min(counts) * len(counts))
-    leads = {
-        name: test["balanced_accuracy"] - own["test"]["balanced_accuracy"]
-        for name, own in metrics["combiners"].items()
-    }
-    duplicates = duplicate_sets(audit, image_paths)
+    values = page_values(test, metrics["test"], config.report)
+    duplicates = duplicate_sets(audit, image_paths if config.report.images else {})
+    pictures = [own["picture"] for own in values["mistakes"]]
+    pictures += [picture.uri for found in duplicates for picture in found.pictures]
+    leads = {name: own["test"]["chi2_lead"] for name, own in metrics["combiners"].items()}
     return render_page(
         "report.html",
-        metrics,
-        beats_chance=test["balanced_accuracy"] > 1 / len(counts) + wording.TIE,
-        one_image=one_image,
+        metrics | values,
         staged=metrics.get("segmenter") or metrics.get("without", {}).get("test"),
         study=metrics.get("study"),
+        heat=heat,
         endings=sorted({name.rpartition("/")[2] for name in metrics["members"]}),
         leads=leads,
-        beaten_by=sum(lead < -wording.TIE for lead in leads.values()),
-        chi2_verdict=wording.chi2_verdict(leads, one_image),
+        rivals=wording.RIVALS,
+        chi2_verdict=wording.chi2_verdict(leads),
         fitted_on="Out-of-fold" if metrics["run"]["protocol"] == "kfold" else "Validation",
-        roc=roc_charts(test_probabilities, test_labels, metrics["classes"]),
-        learning=learning_charts(curves),
-        networks=len(curves),
+        target=config.refer.sensitivity,
+        learning=learning_charts({name: result["history"] for name, result in results.items()}),
+        networks=len(results),
+        methods=describe_methods(config, units, results, metrics),
+        deviations=find_deviations(config, units, metrics["run"]),
         audit=audit,
         duplicates=duplicates,
-        pictured=any(picture.uri for found in duplicates for picture in found.pictures),
-        config_yaml=config_yaml,
+        shows_patients=(any(pictures) or bool(heat and heat.pictured)) and not metrics["synthetic"],
+        config_yaml=to_yaml(config),
     )

@@ -1,19 +1,39 @@
 """Numbers and conclusions as the report words them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 TIE = 1e-9  # a difference between two scores that is only rounding
+RIVALS = {"average": "plain averaging", "greedy": "greedy selection", "best_member": "the best single member"}
 
 
-def chi2_verdict(leads: dict[str, float], one_image: float) -> str:
-    """What Chi2's leads in balanced accuracy show, given the most that one test image can move it."""
-    if leads["best_member"] < TIE:
-        return "The Chi2 ensemble did not help on these test images."
-    if leads["average"] < TIE:
-        return "The ensemble beat its best member, but Chi2 weights did not help."
-    if min(leads["best_member"], leads["average"]) < one_image + TIE:
-        return "Chi2 is ahead, but one image could undo its lead."
-    return "Chi2 beat averaging and the best member on these test images."
+def chi2_verdict(leads: Mapping[str, Mapping[str, float]]) -> str:
+    """What the intervals of Chi2's leads over its rivals show. Only one that excludes 0 counts."""
+    ahead = [title for name, title in RIVALS.items() if leads[name]["low"] > TIE]
+    behind = [title for name, title in RIVALS.items() if leads[name]["high"] < -TIE]
+    if behind:
+        return f"Chi2 did not help: {listed(behind)} did better."
+    if not ahead:
+        return "Chi2 did not measurably help."
+    if level := [title for title in RIVALS.values() if title not in ahead]:
+        return f"Chi2 beat {listed(ahead)}, but was not measurably better than {listed(level, 'or')}."
+    return f"Chi2 helped: it beat {listed(ahead)}."
+
+
+def listed(names: Sequence[str], last: str = "and") -> str:
+    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def condition(classes: Sequence[str]) -> str:
+    """The watched classes as prose names them."""
+    return (
+        "melanoma"
+        if [name.casefold() for name in classes] in (["mel"], ["melanoma"])
+        else listed(classes, "or")
+    )
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def percent(value: float | None, digits: int = 1) -> str:
@@ -69,4 +89,7 @@ FILTERS: list[Callable[..., str]] = [
     counted,
     duration,
     choices,
+    listed,
+    condition,
+    sentence,
 ]

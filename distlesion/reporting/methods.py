@@ -1,0 +1,175 @@
+"""The methods paragraph, written from the settings and the records of the networks that finished."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from distlesion.reporting.intervals import DRAWS
+from distlesion.reporting.wording import counted, listed
+from distlesion.schema import AugmentConfig, Config
+from distlesion.training.units import Unit
+
+SCHEDULES = {
+    "cosine": "with a warm-up and a cosine decay",
+    "plateau": "divided by 10 on each plateau",
+    "step": "divided by 10 in steps",
+    "constant": "held constant",
+}
+MAX_NAMED = 12  # backbones
+
+
+def describe_methods(
+    config: Config, units: Sequence[Unit], results: Mapping[str, Any], metrics: Mapping[str, Any]
+) -> list[str]:
+    """Paragraphs on the data, the networks, and the ensemble with its scoring."""
+    paragraphs = (
+        _data(config, units, metrics),
+        _networks(config, units, results),
+        _ensemble(config, metrics),
+    )
+    return [" ".join(filter(None, sentences)) for sentences in paragraphs]
+
+
+def _span(values: Iterable[float], form: str = ",g") -> str:
+    low, *_, high = sorted(values) * 2
+    return f"{low:{form}}" if low == high else f"{low:{form}} to {high:{form}}"
+
+
+def _by_backbone(units: Sequence[Unit], phrase: Callable[[Config], str]) -> str:
+    """One phrase, or each with its backbones where they differ."""
+    users: dict[str, dict[str, None]] = {}
+    for unit in units:
+        users.setdefault(phrase(unit.config), {})[unit.backbone] = None
+    if len(users) == 1:
+        return next(iter(users))
+    return "; ".join(f"{text} ({listed(list(names))})" for text, names in users.items())
+
+
+def _data(config: Config, units: Sequence[Unit], metrics: Mapping[str, Any]) -> list[str]:
+    run, data = metrics["run"], config.data
+    train, held, test = (sum(run["counts"][part].values()) for part in ("train", "validation", "test"))
+    parts = f"{train:,} training, {held:,} validation and {test:,} test images"
+    split = {
+        "grouped": f"They were split at random, stratified by class and with each group whole, into {parts}.",
+        "paper": f"Validation and test images were drawn from lesions with one image, which gave {parts}.",
+        "supplied": "The split came with the data, and any part that it lacked was drawn from its training "
+        f"images: {parts}.",
+        "kfold": f"{test:,} were held out for testing, and the other {held:,} formed {run['folds']} folds, "
+        "stratified by class and with each group whole.",
+    }[run["protocol"]]
+    steps = ["cropped of dark borders"] * data.crop_borders + [
+        "normalised by Shades of Grey"
+    ] * data.shades_of_grey
+    if config.segment.enabled:
+        steps.append(f"cut to the lesion that an R2U-Net outlined at {config.segment.size} px")
+        steps += ["blanked outside it"] * config.segment.blank
+    steps.append(f"resized to give inputs of {_span(unit.config.data.size for unit in units)} px")
+    total = test + held + train * (run["protocol"] != "kfold")
+    return [
+        f"The data was {total:,} {'synthetic ' * metrics['synthetic']}images of {len(metrics['classes'])} "
+        "classes, grouped by lesion and patient where the data named them, and by duplicate pictures.",
+        split,
+        f"Images were {listed(steps)}.",
+    ]
+
+
+def _networks(config: Config, units: Sequence[Unit], results: Mapping[str, Any]) -> list[str]:
+    backbones, trains = list(dict.fromkeys(u.backbone for u in units)), [unit.config.train for unit in units]
+    named = listed(
+        backbones if len(backbones) <= MAX_NAMED else [*backbones[:3], f"{len(backbones) - 3} more"]
+    )
+    records, fields = [results[unit.name] for unit in units], config.metadata.fields
+    conditions = [own.replace("-", " and ") for own in dict.fromkeys(unit.condition for unit in units) if own]
+    augmented = [unit for unit in units if not unit.condition or unit.condition.endswith("augmented")]
+    frozen, views = [own.freeze for own in trains], [unit.config.ensemble.views for unit in units]
+    heads = {
+        name: dict.fromkeys(h for u in units if u.backbone == name for h in u.config.grid.heads)
+        for name in backbones
+    }
+    plural, where = "s" * any(own.epochs > 1 for own in trains), ", where used," * bool(conditions)
+    changes = _by_backbone(augmented, lambda own: _changes(own.augment))
+    return [
+        f"{counted(len(units), 'network')} on {named} started from "
+        f"{'pretrained' if config.grid.pretrained else 'random'} weights.",
+        f"The heads were {_by_backbone(units, lambda own: listed(list(heads[own.grid.backbones[0]])))}.",
+        "Where a backbone has several heads, they shared its trunk."
+        * any(len(unit.members) > 1 for unit in units),
+        f"Networks were trained under these conditions: {'; '.join(conditions)}." * bool(conditions),
+        f"Training ran for {_span(own.epochs for own in trains)} epoch{plural} "
+        f"in batches of {_span(own.batch_size for own in trains)}, in "
+        f"{listed(sorted({own['tuning']['precision'] for own in records}))}, with seed {config.seed}.",
+        f"It used {_by_backbone(units, _optimiser)}, at a learning rate of {_span(own.lr for own in trains)} "
+        f"{_by_backbone(units, lambda own: SCHEDULES[own.train.schedule])}.",
+        f"The first {_span(frozen)} stages of a backbone stayed fixed." * any(frozen),
+        f"Classes were drawn {_by_backbone(units, _sampling)}.",
+        "Each class was first cut to the size of the rarest."
+        * (not conditions and all(own.downsample for own in trains)),
+        f"The loss was {_by_backbone(units, _loss)}.",
+        f"Augmentation{where} was {changes}." * bool(augmented),
+        f"The saved epoch was {_by_backbone(units, _kept)}.",
+        f"Each frozen network was then joined with the patient's {listed(fields)}." * bool(fields),
+        f"A prediction is the mean of {_span(views)} views." * (max(views) > 1),
+    ]
+
+
+def _optimiser(config: Config) -> str:
+    train = config.train
+    name = f"AdamW with a weight decay of {train.weight_decay:g}" if train.weight_decay else "Adam"
+    return name + f" with the backbone at {train.trunk_lr:g} times the rate" * (train.trunk_lr != 1)
+
+
+def _sampling(config: Config) -> str:
+    balance = config.train.balance
+    partly = f"in proportion to their size to the power {1 - balance:g}"
+    return "equally often" if balance == 1 else partly if balance else "in proportion to their size"
+
+
+def _loss(config: Config) -> str:
+    train = config.train
+    terms = {
+        "class weights to the power": train.class_weights,
+        "a logit adjustment of": train.logit_adjust,
+        "label smoothing of": train.label_smoothing,
+        "an L2 penalty of": train.l2,
+    }
+    used = [f"{name} {value:g}" for name, value in terms.items() if value]
+    return "cross-entropy" + f" with {listed(used)}" * bool(used)
+
+
+def _changes(augment: AugmentConfig) -> str:
+    changes = {
+        "flips": augment.flips,
+        "quarter turns": augment.flips and augment.quarter_turns,
+        "random crops": augment.min_area < 1,
+        f"rotation to {augment.rotate:g} degrees": augment.rotate,
+        "shear": augment.shear,
+        "shifts": augment.shift,
+        "zoom": augment.zoom,
+        "cutout": augment.cutout,
+        "changes of colour": augment.colour_chance
+        and (augment.brightness or augment.contrast or augment.tint),
+    }
+    return listed([name for name, used in changes.items() if used]) or "none"
+
+
+def _kept(config: Config) -> str:
+    return "the last" if config.train.keep == "last" else "that with the best validation balanced accuracy"
+
+
+def _ensemble(config: Config, metrics: Mapping[str, Any]) -> list[str]:
+    run, trust, members = metrics["run"], metrics["trust"], len(metrics["members"])
+    rows = "out-of-fold" if run["protocol"] == "kfold" else "validation"
+    statistic = "the confusion table" if config.ensemble.statistic == "table" else "right and wrong answers"
+    fitted = ["the members' weights"] * (members > 1) + [f"a temperature of {trust['temperature']:.2f}"]
+    fitted += ["the rule for referral"] * (metrics["test"]["referral"] is not None)
+    return [
+        f"{counted(len(run['failed']), 'model')} failed and had no part in the results."
+        * bool(run["failed"]),
+        "A member's prediction for a test image is the mean over its folds." * (run["protocol"] == "kfold"),
+        f"The {members} members were averaged in four layers, weighted by the Chi2 of {statistic}."
+        * (members > 1),
+        f"Only {rows} images were used to fit {listed(fitted)}.",
+        f"Intervals are 95% intervals from {DRAWS:,} draws of a Bayesian bootstrap over the test set's "
+        f"{counted(metrics['test']['groups'], 'group')}, with one unseen group added to each draw. "
+        "Differences are taken on the same draws. Intervals leave out the variation between training runs.",
+        f"The software was distlesion {run['version']}.",
+    ]

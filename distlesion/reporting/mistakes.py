@@ -1,0 +1,49 @@
+"""The images that a model got wrong, worst first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distlesion.reporting.scored import Scored
+
+
+@dataclass(frozen=True)
+class Mistake:
+    image: str
+    group: str
+    label: str
+    prediction: str
+    label_probability: float
+    prediction_probability: float
+    missed: bool  # of a watched class, and taken for one that is not
+    referral: str | None
+
+
+def list_mistakes(scored: Scored) -> list[Mistake]:
+    """The less probability the true class got, the earlier."""
+    found, labels, answers = scored.predictions, scored.labels, scored.answers
+    referrals, wrong = found.referrals, np.flatnonzero(answers != labels)
+    return [
+        Mistake(
+            image=scored.samples[row].image,
+            group=scored.groups[row],
+            label=found.classes[labels[row]],
+            prediction=found.classes[answers[row]],
+            label_probability=float(found.probabilities[row, labels[row]]),
+            prediction_probability=float(found.probabilities[row, answers[row]]),
+            missed=bool(scored.cases[row] and not scored.flagged[row]),
+            referral=referrals[row] if referrals else None,
+        )
+        for row in wrong[np.argsort(found.probabilities[wrong, labels[wrong]], kind="stable")]
+    ]
+
+
+def worst_mistakes(mistakes: Sequence[Mistake], count: int) -> list[Mistake]:
+    """One of each group. Half of the places are kept for missed images of a watched class, which lead."""
+    first: dict[str, Mistake] = {}
+    for own in mistakes:
+        first.setdefault(own.group, own)
+    missed = [own for own in first.values() if own.missed][: (count + 1) // 2]
+    chosen = list(dict.fromkeys([*missed, *first.values()]))[:count]
+    return sorted(chosen, key=lambda own: not own.missed)

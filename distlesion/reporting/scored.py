@@ -1,0 +1,51 @@
+"""A model's predictions beside the truth: what every report is made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from distlesion.data.manifest import Sample
+from distlesion.ensemble.trust import NOT_REFERRED
+from distlesion.ensemble.watching import watched_classes
+from distlesion.inference.table import Predictions
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Every array has an entry for each sample."""
+
+    samples: Sequence[Sample]
+    groups: Sequence[str]
+    predictions: Predictions
+    data: Sequence[str | Path] = ()  # the folders and tables that the samples were read from
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return np.array([self.predictions.classes.index(sample.label) for sample in self.samples])
+
+    @cached_property
+    def answers(self) -> np.ndarray:
+        return self.predictions.probabilities.argmax(1)
+
+    @cached_property
+    def watched(self) -> list[str]:
+        """The classes that must not be missed, also for a model that refers nothing."""
+        return self.predictions.trust.watched or watched_classes([], self.predictions.classes)
+
+    @cached_property
+    def cases(self) -> np.ndarray:
+        """Whether each image is of a watched class."""
+        return np.isin(self.predictions.classes, self.watched)[self.labels]
+
+    @cached_property
+    def flagged(self) -> np.ndarray:
+        """Whether each image's most probable class is a watched one."""
+        return np.isin(self.predictions.classes, self.watched)[self.answers]
+
+    @cached_property
+    def referred(self) -> np.ndarray | None:
+        reasons = self.predictions.referrals
+        return np.array(reasons) != NOT_REFERRED if reasons else None

@@ -1,0 +1,68 @@
+"""Each image's sex, age band, site, source and skin type, where the data gives them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from distlesion.data.discover import absolute
+from distlesion.data.field_values import columns_of, pick
+from distlesion.data.manifest import Sample
+
+UNKNOWN, OTHERS = "unknown", "all others"
+MAX_VALUES = 12  # of one field
+AGES = {30: "under 30", 45: "30 to 44", 60: "45 to 59", 75: "60 to 74", 200: "75 and over"}
+SKIN_TYPES = ("I", "II", "III", "IV", "V", "VI")
+# Best first. PAD-UFES-20 spells it fitspatrick.
+NAMES = {
+    "sex": "sex",
+    "age": "age",
+    "site": "site",
+    "source": "source dataset data_source attribution hospital clinic centre center",
+    "skin type": "fitzpatrick_skin_type fitzpatrick fitzpatrick_scale fitspatrick skin_type skin_tone",
+}
+
+
+def stratify(samples: Sequence[Sample], data: Sequence[str | Path]) -> dict[str, dict[str, list[int]]]:
+    """Field, to value, to the indices of its samples. A field that no sample has is empty."""
+    present = {column for sample in samples for column in sample.fields}
+    columns = {
+        field: [column for name in names.split() for column in columns_of(name, present)]
+        for field, names in NAMES.items()
+    }
+    rows = [pick(sample.fields, columns) for sample in samples]
+    values = {field: [row.get(field, "") for row in rows] for field in NAMES}
+    values["age"] = [
+        age and next(band for end, band in AGES.items() if float(age) < end) for age in values["age"]
+    ]
+    values["skin type"] = list(map(_skin_type, values["skin type"]))
+    values["source"] = [own or at for own, at in zip(values["source"], _folders(samples, data), strict=True)]
+    return {field: _rows_by_value(own) for field, own in values.items()}
+
+
+def _skin_type(value: str) -> str:
+    """Fitzpatrick's numeral. Data sets write 0 or -1 for a type that is not known."""
+    plain = re.sub(r"^(fitzpatrick|skin|type|fst| )+|\.0$", "", value).upper()
+    numerals = {"0": "", "-1": ""} | {str(number): own for number, own in enumerate(SKIN_TYPES, 1)}
+    return plain if plain in SKIN_TYPES else numerals.get(plain, value)
+
+
+def _folders(samples: Sequence[Sample], data: Sequence[str | Path]) -> list[str]:
+    """The DATA that holds each image, if they come from more than one."""
+    homes = {path.parent if path.is_file() else path for path in map(absolute, data)}
+    if len(homes) < 2:
+        return [""] * len(samples)
+    names = Counter(home.name for home in homes)
+    named = {home: home.name if names[home.name] == 1 else "/".join(home.parts[-2:]) for home in homes}
+    found = [next((named[up] for up in sample.path.parents if up in named), "") for sample in samples]
+    return found if len(set(found)) > 1 else [""] * len(samples)
+
+
+def _rows_by_value(values: Sequence[str]) -> dict[str, list[int]]:
+    counts, scale = Counter(filter(None, values)), [*AGES.values(), *SKIN_TYPES]
+    kept = sorted(counts, key=lambda value: (-counts[value], value))[:MAX_VALUES]
+    kept.sort(key=lambda value: scale.index(value) if value in scale else len(scale))
+    rows: dict[str, list[int]] = {value: [] for value in [*kept, OTHERS, UNKNOWN]}
+    for index, value in enumerate(values):
+        rows[value if value in kept else OTHERS if value else UNKNOWN].append(index)
+    return {value: own for value, own in rows.items() if own and counts}

@@ -1,0 +1,50 @@
+"""Results by sex, age band, site, source and skin type."""
+
+from typing import Any
+
+import numpy as np
+
+from distlesion.reporting.intervals import Bootstrap, interval, proportion
+from distlesion.reporting.scored import Scored
+from distlesion.reporting.strata import stratify
+from distlesion.reporting.wording import TIE
+
+MIN_GROUPS = 10  # a smaller subgroup gets its counts, and no score
+
+
+def score_subgroups(scored: Scored) -> dict[str, dict[str, Any]]:
+    """Field, to value, to figures."""
+    right = scored.answers == scored.labels
+    recalls = np.bincount(scored.labels, right) / np.bincount(scored.labels).clip(1)
+    return {
+        field: {value: _score(scored, np.array(rows), recalls) for value, rows in values.items()}
+        for field, values in stratify(scored.samples, scored.data).items()
+    }
+
+
+def _score(scored: Scored, rows: np.ndarray, recalls: np.ndarray) -> dict[str, Any]:
+    groups, labels, answers = [scored.groups[row] for row in rows], scored.labels[rows], scored.answers[rows]
+    present, counts = np.unique(labels, return_counts=True)
+    cases, referred = scored.cases[rows], scored.referred
+    figures: dict[str, Any] = {
+        "images": len(rows),
+        "groups": len(set(groups)),
+        "counts": {scored.predictions.classes[own]: int(n) for own, n in zip(present, counts, strict=True)},
+        "balanced_accuracy": None,
+        # A subgroup that lacks a class is compared with the whole set's mean over the classes that it has.
+        "whole_set": float(recalls[present].mean()),
+        "accuracy": None,
+        "sensitivity": proportion(scored.flagged[rows], cases, groups),
+        "referred": None if referred is None else proportion(referred[rows], cases, groups),
+    }
+    if len(set(groups)) >= MIN_GROUPS:
+        bootstrap = Bootstrap(groups)
+        figures["balanced_accuracy"] = interval(bootstrap.balanced_accuracy(answers, labels))
+        figures["accuracy"] = interval(bootstrap.mean(answers == labels))
+    whole = {"balanced_accuracy": figures["whole_set"]}
+    if cases.any():
+        whole["sensitivity"] = scored.flagged[scored.cases].mean()
+    below = [
+        key for key, score in whole.items() if figures["accuracy"] and figures[key]["high"] < score - TIE
+    ]
+    return figures | {"below": below}
