@@ -11,7 +11,7 @@ import distlesion
 
 SETTINGS = [
     *("grid.backbones=regnety_002", "grid.heads=linear", "data.size=96"),
-    *("train.epochs=4", "train.epoch_size=2400", "tune.trials=12"),
+    *("train.epochs=4", "train.epoch_size=1600", "tune.trials=12"),
 ]
 
 
@@ -22,18 +22,18 @@ def main(data: str, out: str, *more: str) -> None:
     started = time.monotonic()
     sweep = distlesion.tune("quick", data, folder / "sweep", settings)
     minutes = (time.monotonic() - started) / 60
-    recipes = {"The recipe": "config.yaml", "best.yaml": "best.yaml"}
-    tests = {
-        name: distlesion.train(sweep.path / file, data, folder / Path(file).stem).metrics["test"]
-        for name, file in recipes.items()
-    }
+    recipes = {"config.yaml": sweep.trials[0], "best.yaml": sweep.best}
+    tests = [
+        distlesion.train(sweep.path / file, data, folder / f"trial-{trial.number}").metrics["test"]
+        for file, trial in recipes.items()
+    ]
 
     trained = sum(trial.progress for trial in sweep.trials) / len(sweep.trials)
     print(sweep.describe())
     print(f"{minutes:.1f} minutes with the audit and decoding. Trials ran {trained:.0%} of their epochs.")
     print("Importances:", ", ".join(f"{key} {share:.0%}" for key, share in sweep.importances.items()))
     print("\n| Settings | Validation, one view | Test | 95% interval |\n| --- | --- | --- | --- |")
-    for (name, test), trial in zip(tests.items(), (sweep.trials[0], sweep.best), strict=True):
+    for name, trial, test in zip(("The recipe", "best.yaml"), recipes.values(), tests, strict=True):
         interval = f"{test['interval']['low']:.3f} to {test['interval']['high']:.3f}"
         print(f"| {name} | {trial.score:.3f} | {test['balanced_accuracy']:.3f} | {interval} |")
 

@@ -1,10 +1,12 @@
 """Whole sweeps of tiny networks."""
 
 import json
+import os
 import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import distlesion
 from distlesion import UserError
@@ -12,6 +14,9 @@ from distlesion.config import load_recipe
 from distlesion.errors import TrainingError
 from distlesion.files import read_csv, write_csv
 from distlesion.sweep import classifiers
+from distlesion.sweep.search import Search
+from distlesion.sweep.space import read_space
+from distlesion.training.cohorts import Cohort
 
 TINY = [
     *("data.size=32", "grid.backbones=[test_resnet]", "grid.heads=[linear]", "train.epochs=2"),
@@ -141,6 +146,30 @@ def test_a_sweep_in_which_all_fail_is_an_error_and_may_start_afresh(lesions, tmp
     assert [trial.state for trial in tune(lesions, tmp_path, "tune.trials=1").trials] == ["complete"]
 
 
+def test_trials_share_one_segmenter(lesions, tmp_path, started):
+    data = shutil.copytree(lesions, tmp_path / "data")
+    (data / "masks").mkdir()
+    for path in (data / "images").iterdir():
+        mask = Image.open(path).convert("L").point(lambda grey: 255 * (grey < 140))
+        mask.save(data / "masks" / f"{path.stem}_segmentation.png")
+    settings = [*TINY, "grid.pretrained=false", "tune.space={segment.margin: [0.1, 0.25, 0.5]}"]
+    settings += ["segment.size=32", "segment.depth=1", "segment.epochs=1", "segment.epoch_size=16"]
+    distlesion.tune("isic2019-small", data, tmp_path / "run", [*settings, "tune.trials=2"])
+    weights = tmp_path / "run/networks/segmenter/r2unet/weights.safetensors"
+    written = weights.stat().st_mtime_ns
+    sweep = distlesion.tune("isic2019-small", data, tmp_path / "run", settings)
+    assert weights.stat().st_mtime_ns == written and all(trial.steps for trial in sweep.trials)
+    assert sorted(units[0].decoder.margin for units, _ in started) == [0.1, 0.25, 0.5]
+    assert not any(corpus.store(units[0].decoder).folder.exists() for units, corpus in started)
+
+
+def test_a_study_is_tuned_under_its_last_condition(lesions, tmp_path, started):
+    settings = [setting for setting in TINY if not setting.startswith("grid.")]
+    sweep = distlesion.tune("light-cnn", lesions, tmp_path, [*settings, "train.epochs=1", "tune.trials=2"])
+    assert [units[0].name for units, _ in started] == ["proposed_cnn/linear.balanced-augmented"] * 2
+    assert [trial.state for trial in sweep.trials] == ["complete"] * 2
+
+
 def test_an_oct_sweep_scores_what_train_would(tmp_path):
     rng = np.random.default_rng(0)
     rows = [[f"s{n}", f"p{n // 2}", "ab"[n // 2 % 2], *rng.normal(n // 2 % 2, 1, 2)] for n in range(120)]
@@ -166,3 +195,27 @@ def test_ray_tune_gives_the_same_scores_and_frees_its_devices(swept, lesions, tm
     assert ray.get(ray.remote(num_cpus=2)(lambda: True).remote(), timeout=30)
     assert not list(sweep.path.rglob("*.pkl"))
     assert capfd.readouterr().out == ""
+
+
+def test_a_dead_process_fails_one_trial_and_ctrl_c_frees_the_rest(shared_ray):
+    import ray
+
+    from distlesion.cluster.tuning import run_on_tune
+
+    def objective(values):
+        if not values:
+            os._exit(1)
+        for epoch in (1, 2):
+            yield {"epoch": epoch, "progress": epoch / 2, "score": 0.5, "process": os.getpid()}
+
+    def interrupt(trial):
+        if trial.number == 5 and trial.steps:
+            raise KeyboardInterrupt
+
+    config = load_recipe("demo")
+    search = Search(config, read_space(config), {}, [], interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run_on_tune(search, objective, Cohort((), cpus=2), 1)
+    assert [trial.state for trial in search.trials] == ["failed", *["complete"] * 3, "running"]
+    assert len({trial.steps[0]["process"] for trial in search.trials[1:]}) == 1
+    assert ray.get(ray.remote(num_cpus=2)(lambda: True).remote(), timeout=30)

@@ -10,6 +10,7 @@ from unittest import mock
 
 from ray import tune
 from ray.tune.execution import class_cache
+from ray.tune.logger import JsonLoggerCallback
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -53,6 +54,7 @@ def run_on_tune(search: Search, objective: Objective, lane: Cohort, lanes: int) 
                 name=uuid.uuid4().hex,
                 storage_path=scratch,
                 verbose=0,
+                callbacks=[JsonLoggerCallback()],  # or Tune ends by logging an error for each trial
                 failure_config=tune.FailureConfig(max_failures=1),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),

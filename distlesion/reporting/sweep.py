@@ -45,7 +45,7 @@ def render_sweep(sweep: Sweep, recipe: str, trained: str, labels: Sequence[str])
         optimistic=OPTIMISTIC,
         order=order + [trial for trial in sweep.trials if trial.score is None],
         rungs=rungs(config.tune),
-        styles=STYLES,
+        styles={name: style for name, style in STYLES.items() if style in {_style(t, sweep) for t in order}},
         learning=learning,
         scatters=[
             _scatter(sweep, key, order[::-1], learning[-1].y) for key in sweep.importances or sweep.space
@@ -99,7 +99,7 @@ def _scatter(sweep: Sweep, key: str, trials: Sequence[Trial], y: Axis) -> Chart:
         x = Axis(
             np.unique(ticks.round()).tolist() if whole else ticks.tolist(),
             WIDTH,
-            ".0f" if whole else ".2g",
+            ".0f" if whole else ".3g",
             dimension.log,
         )
     dots = [
