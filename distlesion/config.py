@@ -228,7 +228,7 @@ def convert(key: str, value: Any, schema: type = Config) -> Any:
     try:
         if isinstance(value, Mapping | list) != kind.startswith(("list", "dict")) and value is not None:
             raise ValueError
-        tree = OmegaConf.structured(_holder(field.type))
+        tree = OmegaConf.structured(_holder(cast(Any, field.type)))
         OmegaConf.update(tree, "value", value, merge=False)
         value = cast(Any, OmegaConf.to_object(tree)).value
     except (OmegaConfBaseException, ValueError, TypeError):

@@ -176,7 +176,7 @@ def _check_effects(space: Space, config: Config) -> None:
 def _idle(config: Config) -> dict[str, str]:
     train, condition = config.train, tried_condition(config)
     plain = condition and not condition.endswith("augmented")
-    rules = (
+    rules: tuple[tuple[Any, ...], ...] = (
         (
             plain,
             f"in the condition {condition}",
