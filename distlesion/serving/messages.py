@@ -29,6 +29,7 @@ class Model(BaseModel):
     takes: str = Field(description="photos, OCT scans, or measurements and no image.")
     classes: list[str]
     inputs: list[Input]
+    refers: list[str] = Field(default=[], description="The only reasons for which it refers an image.")
     heat_maps: bool
     synthetic: bool = Field(description="If it learnt from generated pictures, its answers mean nothing.")
     limits: Limits

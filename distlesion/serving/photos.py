@@ -10,6 +10,7 @@ from PIL import Image
 from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.field_values import pick, unusable
 from distlesion.data.names import column_key
+from distlesion.ensemble.trust import UNFAMILIAR
 from distlesion.errors import nearest
 from distlesion.explain.explainer import Explainer, Question
 from distlesion.explain.pictures import data_uri, paint, photo
@@ -27,10 +28,13 @@ class Photos:
         self._predictor = predictor = Predictor(folder, config)
         self._explainer = Explainer(predictor)
         self._encoders = [FieldEncoder(**own.encoder) for own in predictor.model.networks if own.encoder]
+        trust = predictor.model.trust
+        refers = [f"possible {name}" for name in trust.watched if trust.threshold is not None]
         self.model = Model(
             takes="photos",
             classes=predictor.classes,
             inputs=[self._input(name) for name in predictor.fields],
+            refers=refers + [UNFAMILIAR] * (trust.unfamiliar_above is not None),
             heat_maps=config.heat_maps,
             synthetic=predictor.synthetic,
             limits=limits,

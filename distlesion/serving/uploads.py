@@ -44,6 +44,10 @@ class Upload:
 
 class _InMemory(MultiPartParser):
     spool_max_size = 0  # never, where the default moves a file above 1 MB to the disk
+    ended = False
+
+    def on_end(self) -> None:
+        self.ended = True
 
 
 async def read_form(request: Request, model: Model) -> tuple[list[Upload], dict[str, str]]:
@@ -59,6 +63,8 @@ async def read_form(request: Request, model: Model) -> tuple[list[Upload], dict[
         raise HTTPException(400, f"The form cannot be read. {error.message}") from None
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"The upload did not arrive within {SECONDS} s; send it again.") from None
+    if not parser.ended:  # its last part would be dropped in silence
+        raise HTTPException(400, "The form is cut short; send it again.")
 
     uploads, cells = [], dict[str, str]()
     for name, value in form.multi_items():

@@ -24,7 +24,7 @@ export function answerCard(answer, model, title) {
   ];
   const verdict = element(
     "div", "verdict",
-    referral(answer.referral),
+    referral(answer.referral, model.refers),
     element("p", "likeliest", element("small", "", "Most likely"), answer.prediction),
     element("table", "shares", ...ranked.slice(0, SHOWN).map(shareRow)),
     ranked.length > SHOWN && element("p", "aside", `and ${ranked.length - SHOWN} less likely classes`),
@@ -55,10 +55,11 @@ function legend(colours) {
   return element("figcaption", "legend", ...entries);
 }
 
-function referral(reason) {
+function referral(reason, reasons) {
   if (!reason) return null;
   if (reason === "no") {
-    return element("p", "referral", element("strong", "", "Not referred. "), "That does not rule out a disease.");
+    const scope = `It checks only for: ${reasons.join(", ")}. That rules nothing out.`;
+    return element("p", "referral", element("strong", "", "The model does not refer this. "), scope);
   }
   const doubt = reason === "unfamiliar image" && " It is unlike those that the model knows, so do not rely on the probabilities.";
   return element("p", "referral refer", element("strong", "", `Refer: ${reason}.`), doubt);

@@ -79,7 +79,7 @@ async function open() {
   $("drop").hidden = !model.limits.images;
   $("inputs").hidden = $("hint").hidden = !model.inputs.length;
   $("invitation").textContent = `Drop ${model.takes} here`;
-  $("limits").textContent = `JPEG, PNG, TIFF, BMP or WebP, up to ${model.limits.megabytes} MB`;
+  $("limits").textContent = `JPEG, PNG, TIFF, BMP or WebP\nUp to ${model.limits.megabytes} MB each`;
   $("inputs").replaceChildren(element("legend", "", legend), ...model.inputs.map(field));
   $("hint").textContent = hint;
   $("classes").textContent = `The model knows only these classes: ${model.classes.join(", ")}.`;

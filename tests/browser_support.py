@@ -1,0 +1,39 @@
+"""The system's Chromium, driven by Playwright."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+
+@contextmanager
+def chromium():
+    if not (
+        path := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    ):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+
+
+@contextmanager
+def visit(browser, url):
+    """Fails if the page throws, breaks its security policy, opens a dialog or asks for anything elsewhere."""
+    page, faults = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    own = ("data:", url if url.startswith("file:") else url.rpartition("/")[0] + "/")
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+    page.goto(url)
+    yield page
+    page.close()
+    assert not faults
+
+
+def broken_images(page):
+    return page.evaluate(
+        "Promise.allSettled([...document.images].map(image => image.decode()))"
+        ".then(all => all.filter(each => each.status != 'fulfilled').length)"
+    )
