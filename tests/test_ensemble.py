@@ -190,3 +190,11 @@ def test_ensembling_and_reporting_load_neither_torch_nor_ray():
     modules = "distlesion.ensemble.combine, distlesion.reporting.summary, distlesion.reporting.report"
     code = f"import sys, {modules}; print({{'torch', 'ray'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_greedy_selection_joins_members_that_complement_each_other_and_drops_the_rest():
+    labels = np.arange(40) % 2
+    right = np.array([[0.99] * 20 + [0.4] * 20, [0.4] * 20 + [0.99] * 20, [0.3] * 40])[..., None]
+    probabilities = np.where(np.eye(2)[labels], right, 1 - right)
+    ensemble = fit_ensemble(GRID[:3], probabilities, labels, "table", 0)
+    assert ensemble.linear["greedy"].tolist() == [0.5, 0.5, 0]

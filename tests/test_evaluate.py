@@ -14,11 +14,12 @@ from distlesion.cli import main
 from distlesion.data.synthetic import write_lesions
 from distlesion.files import read_csv, write_csv
 
+SETTINGS = [*TINY, "compute.ray=false", "compute.device=cpu", "compute.threads=1", "report.explained=4"]
+
 
 @pytest.fixture(scope="module")
 def run(lesions, tmp_path_factory):
-    settings = [*TINY, "compute.ray=false", "compute.device=cpu", "compute.threads=1"]
-    return distlesion.train("demo", lesions, tmp_path_factory.mktemp("evaluate") / "run", settings).path
+    return distlesion.train("demo", lesions, tmp_path_factory.mktemp("evaluate") / "run", SETTINGS).path
 
 
 @pytest.fixture
@@ -34,21 +35,52 @@ def rewrite(folder, change):
 def test_a_runs_own_data_gives_its_test_score(run, lesions, tmp_path, capsys):
     assert main(["evaluate", str(run), str(lesions), "--out", str(tmp_path)]) == 0
     trained, found = (json.loads((folder / "metrics.json").read_text()) for folder in (run, tmp_path))
-    assert found["test"]["confusion"] == trained["test"]["confusion"]
+    assert found["test"].keys() == trained["test"].keys()
+    for key in ("confusion", "baseline", "groups"):
+        assert found["test"][key] == trained["test"][key]
+    assert found["test"]["interval"] == pytest.approx(trained["test"]["interval"])
     assert set(found["left_out"]) == {
         r["image"] for r in read_csv(run / "splits.csv") if r["split"] != "test"
     }
     assert "synthetic images" in capsys.readouterr().out
 
 
-def test_a_recompressed_training_image_is_left_out_with_its_lesion(run, lesions, outside, tmp_path):
+def test_a_copy_is_left_out_with_its_lesion_on_another_machine(run, lesions, outside, tmp_path, monkeypatch):
+    monkeypatch.setenv("DISTLESION_CACHE", str(tmp_path / "empty"))
     trained = next(row["image"] for row in read_csv(run / "splits.csv") if row["split"] == "train")
-    Image.open(lesions / "images" / f"{trained}.jpg").save(outside / "images" / "<b>.jpg", quality=95)
+    Image.open(lesions / "images" / f"{trained}.jpg").resize((96, 72)).save(outside / "images" / "<b>.jpg")
     rewrite(outside, lambda rows: [*rows, rows[0] | {"image_id": "<b>"}])
     left_out = distlesion.evaluate(run, outside, tmp_path / "out")["left_out"]
     assert left_out["<b>"] == left_out["synthetic_00000"] == trained and len(left_out) <= 3
     assert not left_out.keys() & {row["image"] for row in read_csv(tmp_path / "out" / "predictions.csv")}
     assert "&lt;b&gt;" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_run_without_sketches_says_what_it_could_not_check(run, outside, tmp_path, monkeypatch):
+    old = shutil.copytree(run, tmp_path / "old")
+    (old / "sketches.bin").write_bytes(b"cut short")
+    with pytest.raises(UserError, match="is damaged"):
+        distlesion.evaluate(old, outside, tmp_path / "out")
+    (old / "sketches.bin").unlink()
+    assert not distlesion.evaluate(old, outside, tmp_path / "out")["notes"]  # this machine audited its images
+    monkeypatch.setenv("DISTLESION_CACHE", str(tmp_path / "empty"))
+    assert "only identical files" in distlesion.evaluate(old, outside, tmp_path / "out")["notes"][0]
+
+
+def test_real_images_are_announced_and_can_be_left_out(run, outside, tmp_path):
+    (outside / "SYNTHETIC.txt").unlink()
+    for settings in ([], ["report.images=false"]):
+        distlesion.evaluate(run, outside, tmp_path / "out", settings)
+        page = (tmp_path / "out" / "report.html").read_text()
+        assert ("data:image" in page) == ("holds patient images" in page) == (not settings)
+
+
+def test_turning_images_off_rewrites_a_finished_runs_report(run, lesions, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    assert "data:image" in (copy / "report.html").read_text()
+    after = distlesion.train("demo", lesions, copy, [*SETTINGS, "report.images=false"]).metrics
+    assert "data:image" not in (copy / "report.html").read_text()
+    assert after["test"] == json.loads((run / "metrics.json").read_text())["test"]
 
 
 def test_classes_join_by_name_or_label_map(run, outside, tmp_path):

@@ -1,21 +1,34 @@
 import re
+from base64 import b64decode
+from dataclasses import asdict, replace
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from predictions import GRID, noisy
+from predictions import noisy
 
+from distlesion.config import load_recipe
 from distlesion.data.audit import Audit
 from distlesion.data.findings import Giveaway, Leak
-from distlesion.data.manifest import Problem
+from distlesion.data.manifest import Problem, Sample
 from distlesion.ensemble.combine import fit_ensemble
+from distlesion.ensemble.trust import Trust, fit_trust
+from distlesion.files import read_csv
+from distlesion.inference.table import Predictions
+from distlesion.reporting.assessment import assess
 from distlesion.reporting.charts import learning_charts, roc_charts
 from distlesion.reporting.duplicates import MAX_PER_SET, MAX_SETS
 from distlesion.reporting.metrics import measure
+from distlesion.reporting.mistakes import list_mistakes, worst_mistakes
 from distlesion.reporting.report import render_report
+from distlesion.reporting.scored import Scored
+from distlesion.reporting.strata import stratify
 from distlesion.reporting.summary import Rows, summarise
+from distlesion.reporting.tables import write_report_tables
 from distlesion.reporting.wording import chi2_verdict
+from distlesion.training.units import list_units
 
 RUN = {
     "recipe": "quick",
@@ -36,12 +49,13 @@ RUN = {
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.tags, self.links, self.text = [], [], ""
+        self.tags, self.links, self.ids, self.text = [], [], [], ""
         self.feed(re.sub("<style>.*?</style>", "", html, count=1, flags=re.DOTALL))
         self.text = " ".join(self.text.split())
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
+        self.ids += [value for key, value in attributes if key == "id"]
         self.links += [value for key, value in attributes if key in ("src", "href")]
 
     def handle_data(self, data):
@@ -55,36 +69,60 @@ def epochs(losses):
     ]
 
 
-def report(members=GRID[:6], classes=("mel", "nv", "bcc"), audit=(), paths=(), synthetic=False, **run):
+def scored(probabilities, labels, classes, fields=(), trust=None, path=Path("none.jpg")):
+    samples = [
+        Sample(f"image{row}", path, classes[label], fields=dict(fields[row % len(fields)]) if fields else {})
+        for row, label in enumerate(labels)
+    ]
+    images = [sample.image for sample in samples]
+    found = Predictions(images, list(classes), probabilities, [None] * len(images), trust or Trust())
+    return Scored(samples, images, found)
+
+
+def report(
+    members=6,
+    classes=("mel", "nv", "bcc"),
+    audit=(),
+    paths=(),
+    synthetic=False,
+    settings=(),
+    like="regnet-chi2",
+    **run,
+):
+    config = load_recipe(like, settings)
+    units = list_units(config)[:members]
+    members = list(dict.fromkeys(member for unit in units for member in unit.members))
     classes, present = list(classes), run.pop("present", len(classes))
     labels = np.arange(200) % len(classes), np.arange(200) % present
     validation, test = (Rows(noisy(len(members), y, len(classes), seed), y) for seed, y in enumerate(labels))
     ensemble = fit_ensemble(members, validation.probabilities, validation.labels, "table", 0)
-    counts = {"validation": dict.fromkeys(classes, 7), "test": dict.fromkeys(classes[:present], 7)}
-    metrics = summarise(ensemble, classes, validation, test)
+    held, final = (ensemble.predict(rows.probabilities)["chi2"] for rows in (validation, test))
+    trust = fit_trust(held, validation.labels, classes, None, config.refer)
+    path = dict(paths).get("every", Path("none.jpg"))
+    rows = scored(trust.calibrate(final), test.labels, classes, run.pop("fields", ()), trust, path)
+    counts = {part: dict.fromkeys(classes, 7) for part in ("train", "validation", "test")}
+    metrics = summarise(ensemble, classes, validation, test) | {"test": assess(rows), "trust": asdict(trust)}
     metrics |= {"synthetic": synthetic, "classes": classes, "run": RUN | {"counts": counts} | run}
-    html = render_report(
-        metrics,
-        ensemble.predict(test.probabilities)["chi2"],
-        test.labels,
-        {member.name: epochs([1.5, 1.0]) for member in members},
-        f"recipe: {metrics['run']['recipe']}",
-        Audit([], [], [], **dict(audit)).to_json(),
-        dict(paths),
-    )
-    return metrics, Page(html)
+    results = {unit.name: {"history": epochs([1.5, 1.0]), "tuning": {"precision": "fp32"}} for unit in units}
+    found = Audit([], [], [], **dict(audit)).to_json()
+    return metrics, Page(render_report(metrics, rows, config, units, results, found, dict(paths)))
+
+
+def top(page):
+    return page.text.partition("Each class")[0]
 
 
 @pytest.mark.parametrize(("members", "classes", "present"), [(1, 2, 2), (2, 2, 1), (6, 7, 6), (96, 20, 20)])
 def test_page_gives_the_verdict_first_and_needs_nothing_else(members, classes, present):
-    metrics, page = report(GRID[:members], [f"class {index}" for index in range(classes)], present=present)
+    metrics, page = report(members, [f"class {index}" for index in range(classes)], present=present)
     assert re.search(r"[\d.]+%", page.text)[0] == f"{metrics['test']['balanced_accuracy']:.1%}"
-    assert all(member.name in page.text for member in GRID[:members])
+    assert all(name in page.text for name in metrics["members"]) and len(metrics["members"]) == (members)
     assert ("Best single member" in page.text) == (members > 1)
     assert ("The test set has no image of" in page.text) == (present < classes)
-    assert page.tags.count("svg") == 3 + (present if present > 1 else 0)
+    assert page.tags.count("svg") == 4 + (present if present > 1 else 0)
     assert page.text.count("not a medical device") == 1
     assert not re.search(r"\b(nan|None)\b", page.text)
+    assert {link[1:] for link in page.links if link.startswith("#")} <= set(page.ids)
     assert all(link.startswith(("#", "data:")) for link in page.links) and "script" not in page.tags
 
 
@@ -98,7 +136,7 @@ def test_cautions_come_before_the_figures_and_only_when_they_apply():
     )
     _, clean = report()
     for caution in cautions:
-        assert caution in page.text.partition("Metrics")[0] and caution not in clean.text
+        assert caution in top(page) and caution not in clean.text
     assert "Validation images chose the weights" in clean.text
     assert "Out-of-fold images chose the weights" in report(protocol="kfold", folds=5)[1].text
 
@@ -117,8 +155,11 @@ def test_users_text_stays_text():
         "notes": [odd("table")],
     }
     run = {"recipe": odd("recipe"), "notes": [odd("note")], "failed": {odd("member"): odd("failure")}}
+    run["fields"] = [{"site": odd("site")}]
     _, page = report(classes=[odd("class"), "values", "items"], present=2, audit=audit, **run)
-    for name in "file reason image label leak field example table recipe note member failure class".split():  # noqa: SIM905
+    for (
+        name
+    ) in "file reason image label leak field example table recipe note member failure class site".split():  # noqa: SIM905
         assert odd(name) in page.text
     assert "b" not in page.tags
 
@@ -135,24 +176,121 @@ def test_duplicates_are_pictured_within_bounds_and_conflicts_first(tmp_path):
     _, page = report(audit=audit, paths=paths)
     assert page.tags.count("img") == MAX_SETS * MAX_PER_SET - 1
     assert re.search(r"labels differ.*set29-0.*set0-0", page.text)
-    assert "holds patient images" in page.text.partition("Metrics")[0]
+    assert "holds patient images" in top(page)
 
     _, page = report(audit=audit)
     assert "set0-0" in page.text and "img" not in page.tags and "patient images" not in page.text
 
 
+def test_mistakes_are_pictured_unless_images_are_off(tmp_path):
+    Image.new("RGB", (40, 30), "brown").save(path := tmp_path / "one.jpg", comment="Jane Doe")
+    given = {"audit": {"duplicates": [["a", "b"]], "duplicate_kinds": ["copy"]}}
+    given["paths"] = dict.fromkeys(["a", "b", "every"], path)
+    _, page = report(**given, settings=["report.mistakes=4"])
+    assert page.tags.count("img") == 4 + 2 and "holds patient images" in top(page)
+    assert not any(b"Jane" in b64decode(link.partition(",")[2]) for link in page.links)
+    _, page = report(**given, settings=["report.images=false"])
+    assert "taken for" in page.text and "img" not in page.tags and "patient images" not in page.text
+
+
+def test_worst_mistakes_lead_with_missed_melanomas_and_show_a_group_once():
+    sure = [0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.99]
+    probabilities = np.array([[1 - p, p] if row < 3 else [p, 1 - p] for row, p in enumerate(sure)])
+    rows = replace(scored(probabilities, [0, 0, 0, 1, 1, 1, 0], ["mel", "nv"]), groups=list("abcdeef"))
+    mistakes = list_mistakes(rows)
+    assert [own.image[-1] for own in mistakes] == list("543210")
+    assert [own.image[-1] for own in worst_mistakes(mistakes, 4)] == list("2153")
+
+
 @pytest.mark.parametrize(
-    ("best_member", "average", "words"),
+    ("average", "greedy", "best_member", "words"),
     [
-        (0.0, 0.05, "ensemble did not help"),
-        (-0.02, -0.01, "ensemble did not help"),
-        (0.05, 1e-16, "weights did not help"),
-        (0.05, 0.01, "one image could undo"),
-        (0.05, 0.03, "beat averaging"),
+        ((0, 0), (-0.01, 0.2), (1e-16, 0.2), "Chi2 did not measurably help."),
+        ((0.01, 0.2), (-0.2, -0.01), (0.01, 0.2), "did not help: greedy selection did better"),
+        ((-0.01, 0.2), (-0.01, 0.2), (0.01, 0.2), "not measurably better than plain averaging or greedy"),
+        ((0.01, 0.2), (0.01, 0.2), (0.01, 0.2), "Chi2 helped"),
     ],
 )
-def test_verdict_claims_no_more_than_the_figures(best_member, average, words):
-    assert words in chi2_verdict({"best_member": best_member, "average": average}, one_image=0.01)
+def test_verdict_claims_no_more_than_the_intervals(average, greedy, best_member, words):
+    leads = {"average": average, "greedy": greedy, "best_member": best_member}
+    assert words in chi2_verdict({name: {"low": low, "high": high} for name, (low, high) in leads.items()})
+
+
+def test_subgroups_have_counts_and_no_score_where_too_small():
+    people = [{"Gender": "F", "age_approx": "29", "fitspatrick": "2.0"}] * 28
+    people += [{"Gender": "m", "age_approx": "30.0", "fitspatrick": "Type VI"}] * 28
+    people += [{"Gender": "unknown", "age_approx": "0", "fitspatrick": "-1"}] * 4
+    labels = np.r_[np.arange(28) % 2, np.arange(32) % 3]
+    answers = np.where((labels == 0) & (np.arange(60) >= 28), 1, labels)  # only women's melanomas are found
+    test = assess(scored(np.eye(3)[answers], labels, ["mel", "nv", "bcc"], people))
+    assert {field: list(values) for field, values in test["subgroups"].items()} == {
+        "sex": ["female", "male", "unknown"],
+        "age": ["under 30", "30 to 44", "unknown"],
+        "site": [],
+        "source": [],
+        "skin type": ["II", "VI", "unknown"],
+    }
+    women, men, others = test["subgroups"]["sex"].values()
+    assert women["counts"] == {"mel": 14, "nv": 14} and women["whole_set"] == pytest.approx((14 / 25 + 1) / 2)
+    assert women["balanced_accuracy"]["value"] == 1 > women["balanced_accuracy"]["low"] and not women["below"]
+    assert (men["sensitivity"]["count"], men["sensitivity"]["images"]) == (0, 10) and "sensitivity" in men[
+        "below"
+    ]
+    assert others["images"] == 4 and others["balanced_accuracy"] is None and not others["below"]
+    assert test["baseline"] == {"class": "mel", "accuracy": 25 / 60, "balanced_accuracy": 1 / 3}
+    assert test["watched"]["sensitivity"]["value"] == 14 / 25
+
+
+def test_each_data_folder_is_a_source(tmp_path):
+    samples = [Sample(str(n), tmp_path / name / "images" / f"{n}.jpg", "nv") for n, name in enumerate("abb")]
+    assert stratify(samples, [tmp_path / "a", tmp_path / "b"])["source"] == {"b": [1, 2], "a": [0]}
+    assert stratify(samples, [tmp_path, tmp_path / "elsewhere"])["source"] == {}
+
+
+def test_tables_repeat_the_figures_and_run_no_formula(tmp_path):
+    classes, labels = ["mel", "=1+1"], np.arange(60) % 2
+    rows = scored(noisy(1, labels, 2)[0], labels, classes, [{"sex": "f"}, {"sex": "m"}, {}])
+    test = assess(rows)
+    write_report_tables(tmp_path, {"test": test, "classes": classes, "synthetic": False}, rows)
+    tables = {path.stem: read_csv(path) for path in (tmp_path / "tables").glob("*")}
+    assert set(tables) == {"scores", "classes", "confusion", "calibration", "subgroups", "mistakes"}
+    scores = {row["score"]: row for row in tables["scores"]}
+    assert {key: float(scores["balanced_accuracy"][key]) for key in test["interval"]} == test["interval"]
+    assert float(scores["watched_sensitivity"]["low"]) == float(tables["classes"][0]["recall_low"])
+    assert len(tables["mistakes"]) == 60 - np.trace(test["confusion"])
+    assert [row["images"] for row in tables["subgroups"]] == ["20"] * 3
+    assert "'=1+1" in (tmp_path / "tables" / "classes.csv").read_text()
+
+
+def test_methods_and_deviations_follow_the_settings():
+    paper = report(96, protocol="paper", settings=["split.protocol=paper"])[1].text
+    for words in ("96 networks", "50 epochs in batches of 16", "equally often", "do not differ from it"):
+        assert words in paper
+    assert "not comparable" not in paper and "logit adjustment" not in paper
+
+    changes = ["train.epochs=1", "train.logit_adjust=0.5", "augment.rotate=0", "grid.pretrained=false"]
+    changed = report(4, settings=changes)[1].text
+    for words in (
+        "1 epoch in",
+        "logit adjustment of 0.5",
+        "from random weights",
+        "train.epochs150",
+        "not comparable",
+    ):
+        assert words in changed
+    assert "rotation" not in changed and "train.lr" not in changed.partition("config.yaml")[0]
+
+    isic = report(like="isic2019-small", protocol="kfold", folds=3)[1].text
+    for words in (
+        "formed 3 folds",
+        "R2U-Net outlined at 64 px",
+        "age, sex and site",
+        "ISIC 2019",
+        "split.folds35",
+    ):
+        assert words in isic
+    light = report(8, like="light-cnn")[1].text
+    assert "light CNN study" in light and "Augmentation, where used, was flips." in light
 
 
 def test_drawn_roc_curves_have_the_reported_area_and_few_points():

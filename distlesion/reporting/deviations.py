@@ -62,7 +62,8 @@ class Deviations:
 def find_deviations(config: Config, units: Sequence[Unit], run: Mapping[str, Any]) -> Deviations:
     """`units` are those that finished, and `run` is as in metrics.json."""
     light = config.study.shallow or _LIGHT & set(config.grid.backbones)
-    staged = config.segment.enabled or config.metadata.fields
+    staged = config.segment.enabled or config.metadata.fields or config.data.shades_of_grey
+    staged = staged and all(unit.config.grid.heads == ["linear"] for unit in units)
     recipe = "light-cnn" if light else "isic2019" if staged else "regnet-chi2"
     ours, theirs = _values(units), _values(list_units(load_recipe(recipe)))
     # Of a stage that is off, only its switch is worth a row.

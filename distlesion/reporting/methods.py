@@ -88,7 +88,7 @@ def _networks(config: Config, units: Sequence[Unit], results: Mapping[str, Any])
     plural, where = "s" * any(own.epochs > 1 for own in trains), ", where used," * bool(conditions)
     changes = _by_backbone(augmented, lambda own: _changes(own.augment))
     return [
-        f"{counted(len(units), 'network')} on {named} started from "
+        f"The run trained {counted(len(units), 'network')} on {named}, starting from "
         f"{'pretrained' if config.grid.pretrained else 'random'} weights.",
         f"The heads were {_by_backbone(units, lambda own: listed(list(heads[own.grid.backbones[0]])))}.",
         "Where a backbone has several heads, they shared its trunk."
@@ -97,7 +97,8 @@ def _networks(config: Config, units: Sequence[Unit], results: Mapping[str, Any])
         f"Training ran for {_span(own.epochs for own in trains)} epoch{plural} "
         f"in batches of {_span(own.batch_size for own in trains)}, in "
         f"{listed(sorted({own['tuning']['precision'] for own in records}))}, with seed {config.seed}.",
-        f"It used {_by_backbone(units, _optimiser)}, at a learning rate of {_span(own.lr for own in trains)} "
+        f"An epoch drew {_by_backbone(units, _epoch)}.",
+        f"The optimiser was {_by_backbone(units, _optimiser)}, at a learning rate of {_span(own.lr for own in trains)} "
         f"{_by_backbone(units, lambda own: SCHEDULES[own.train.schedule])}.",
         f"The first {_span(frozen)} stages of a backbone stayed fixed." * any(frozen),
         f"Classes were drawn {_by_backbone(units, _sampling)}.",
@@ -109,6 +110,15 @@ def _networks(config: Config, units: Sequence[Unit], results: Mapping[str, Any])
         f"Each frozen network was then joined with the patient's {listed(fields)}." * bool(fields),
         f"A prediction is the mean of {_span(views)} views." * (max(views) > 1),
     ]
+
+
+def _epoch(config: Config) -> str:
+    train = config.train
+    if train.epoch_size:
+        return f"about {train.epoch_size:,} images"
+    bounds = {"at least": train.min_epoch_size, "at most": train.max_epoch_size}
+    limits = listed([f"{words} {count:,}" for words, count in bounds.items() if count])
+    return "as many images as there are to train on" + f", but {limits}" * bool(limits)
 
 
 def _optimiser(config: Config) -> str:
