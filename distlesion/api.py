@@ -28,14 +28,15 @@ def train(
     from distlesion.config import load_recipe
 
     config = load_recipe(recipe, settings)
+    data = _fetched(data, config)
     if config.method == "oct":
         from distlesion.pipelines.oct import train_oct
 
-        return train_oct(config, Path(recipe).stem, _listed(data), out, dry_run)
+        return train_oct(config, Path(recipe).stem, data, out, dry_run)
 
     from distlesion.pipelines.grid import train_grid
 
-    return train_grid(config, Path(recipe).stem, _listed(data), out, dry_run)
+    return train_grid(config, Path(recipe).stem, data, out, dry_run)
 
 
 def tune(recipe: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> Sweep:
@@ -46,7 +47,7 @@ def tune(recipe: str | Path, data: Paths, out: str | Path, settings: Settings = 
 
     from distlesion.pipelines.tuning import tune_recipe
 
-    return tune_recipe(config, Path(recipe).stem, _listed(data), out)
+    return tune_recipe(config, Path(recipe).stem, _fetched(data, config), out)
 
 
 def predict(
@@ -64,37 +65,41 @@ def predict(
     writes a page of heat maps beside `out`.
     """
     from distlesion.config import load_settings
+    from distlesion.data.discover import absolute
     from distlesion.inference.folder import model_folder
+    from distlesion.pipelines.fetching import local_out
     from distlesion.schema import PredictConfig
 
     config, run = load_settings(PredictConfig, settings), model_folder(model)
-    file, table = (None if path is None else Path(path).expanduser() for path in (out, metadata))
-    if run.read_model().get("method") == "oct":
+    file, method = None if out is None else local_out(out), run.read_model().get("method")
+    images, table = _fetched(images, config, metadata), None if metadata is None else absolute(metadata)
+    if method == "oct":
         from distlesion.pipelines.oct_predicting import predict_scans
 
-        return predict_scans(run, _listed(images), file, config, table)
+        return predict_scans(run, images, file, config, table)
 
     from distlesion.pipelines.predicting import predict_images
 
-    return predict_images(run, _listed(images), file, config, table, explain)
+    return predict_images(run, images, file, config, table, explain)
 
 
 def evaluate(model: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> dict[str, Any]:
     """Score a run or an export on other labelled data, into the folder `out`. Returns its metrics.json."""
     from distlesion.config import load_settings
     from distlesion.inference.folder import model_folder
+    from distlesion.pipelines.fetching import local_out
     from distlesion.schema import EvaluateConfig
 
     config, run = load_settings(EvaluateConfig, settings), model_folder(model)
-    folder = Path(out).expanduser()
+    folder = local_out(out)
     if run.read_model().get("method") == "oct":
         from distlesion.pipelines.oct_predicting import evaluate_scans
 
-        return evaluate_scans(run, _listed(data), folder, config)
+        return evaluate_scans(run, _fetched(data, config), folder, config)
 
     from distlesion.pipelines.evaluating import evaluate_images
 
-    return evaluate_images(run, _listed(data), folder, config)
+    return evaluate_images(run, _fetched(data, config), folder, config)
 
 
 def export(run: str | Path, out: str | Path, settings: Settings = ()) -> dict[str, Any]:
@@ -106,8 +111,9 @@ def export(run: str | Path, out: str | Path, settings: Settings = ()) -> dict[st
     config = load_settings(ExportConfig, settings)
 
     from distlesion.pipelines.exporting import export_run
+    from distlesion.pipelines.fetching import local_out
 
-    return export_run(model_folder(run), out, config)
+    return export_run(model_folder(run), local_out(out), config)
 
 
 def serve(model: str | Path, settings: Settings = ()) -> None:
@@ -139,8 +145,9 @@ def audit(data: Paths, settings: Settings = ()) -> Audit:
     from distlesion.schema import AuditConfig
 
     config = load_settings(AuditConfig, settings)
+    data = _fetched(data, config)
     with Display() as display:
-        manifest = read_manifest(_listed(data), config.data, need_images=False)
+        manifest = read_manifest(data, config.data, need_images=False)
         return audit_manifest(manifest, weights=config.grid.weights, progress=display.progress)
 
 
@@ -148,19 +155,24 @@ def demo(out: str | Path | None = None, settings: Settings = (), *, oct: bool = 
     """Train on generated pictures or OCT phantoms, written to a folder beside `out`. Downloads nothing."""
     from distlesion.config import load_recipe
     from distlesion.data.synthetic import write_lesions
+    from distlesion.pipelines.fetching import write_beside
     from distlesion.runs.folder import RunFolder
 
     recipe = "demo-oct" if oct else "demo"
     load_recipe(recipe, settings)
     run = RunFolder(out or f"runs/{recipe}")
     run.check_format()
-    folder = run.path.with_name(f"{run.path.name}-data")
     if oct:
         from distlesion.oct.phantoms import write_phantoms
 
-        return train(recipe, write_phantoms(folder), run.path, settings)
-    return train(recipe, write_lesions(folder), run.path, settings)
+        return train(recipe, write_beside(run.path, write_phantoms), run.path, settings)
+    return train(recipe, write_beside(run.path, write_lesions), run.path, settings)
 
 
-def _listed(paths: Paths) -> list[str | Path]:
-    return [paths] if isinstance(paths, str | Path) else list(paths)
+def _fetched(paths: Paths, config: Any, table: str | Path | None = None) -> list[str | Path]:
+    """As a list, once all that lies in object storage is mirrored."""
+    from distlesion.pipelines.fetching import fetch_inputs
+
+    listed = [paths] if isinstance(paths, str | Path) else list(paths)
+    fetch_inputs(listed, config, table)
+    return listed

@@ -1,3 +1,6 @@
+import itertools
+import runpy
+
 import numpy as np
 import pytest
 
@@ -61,3 +64,15 @@ def test_only_long_units_are_compiled():
 def test_a_request_that_cannot_fit_is_refused(setting):
     with pytest.raises(UserError, match="do not fit 2 CPU cores"):
         plan_cohorts(costs_of(setting), Devices(2, 0, 8 * GB, 2))
+
+
+def test_little_work_starts_few_lanes():
+    assert plan_cohorts(costs_of(seconds=0.01), Devices(16, 0, 99 * GB, 16)).lanes == 1
+
+
+def test_the_simulated_grid_ends_within_a_tenth_of_the_lower_bound(pytestconfig):
+    scheduling = runpy.run_path(pytestconfig.rootpath / "experiments" / "scheduling.py")
+    costs = scheduling["grid_costs"]()
+    assert len(costs) == 96
+    for gpus, memory in itertools.product((8, 32), (16 * GB, 80 * GB)):
+        assert 0 <= scheduling["simulate"](costs, gpus, memory)["over"] < 0.1

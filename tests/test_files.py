@@ -1,6 +1,8 @@
 import pytest
 
+from distlesion import UserError
 from distlesion.files import atomic, read_csv, write_csv
+from distlesion.storage import locate
 
 FORMULAS = ["=1+1", "+cmd|' /C calc'!A0", "-2+3", "@SUM(A1)", "\t=1", "'=1"]
 PLAIN = ["-1", "+1.5", "-abc_1", "'quoted", "a,b\n", "é", ""]
@@ -21,3 +23,24 @@ def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
         partial.write_text("half")
         raise OSError("full")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "s3://key:hunter2@bucket/run",
+        "s3://key:hun/ter2@bucket/run",
+        "s3://bucket/run?key=hunter2",
+        "ftp://a:hunter2@b/c",
+        "s3://",
+        "gs://bucket/../x",
+    ],
+)
+def test_a_uri_with_more_than_a_place_is_refused_and_not_repeated(uri):
+    with pytest.raises(UserError) as refusal:
+        locate(uri)
+    assert "ter2" not in str(refusal.value)
+
+
+def test_a_uri_keeps_its_spelling():
+    assert str(locate("gs://bucket//my run/") / "run.json") == "gs://bucket/my run/run.json"

@@ -13,6 +13,7 @@ from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.files import write_text
 from distlesion.models.backbones import check_weights
+from distlesion.pipelines.fetching import fetch_inputs
 from distlesion.pipelines.planning import size_of
 from distlesion.probes import Node, probe
 from distlesion.reporting.wording import counted
@@ -54,11 +55,15 @@ def examine(out: str | Path | None, settings: Settings) -> list[Check]:
             cohorts.extend(plan_cohorts(costs, devices).cohorts)
             return f"{counted(config.train.workers, 'worker')} for each network"
 
+        def weights() -> str:
+            fetch_inputs([], config)
+            return ", ".join(fetch_weights(units)) or "none needed"
+
         checks.append(_attempt("devices", connect))
         if checks[0].passed:
             checks.append(_attempt("request", fit))
             checks += check_nodes(executor, run, cohorts, LEAST_CACHE)
-        checks.append(_attempt("weights", lambda: ", ".join(fetch_weights(units)) or "none needed"))
+        checks.append(_attempt("weights", weights))
     return checks
 
 

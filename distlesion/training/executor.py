@@ -19,7 +19,8 @@ from distlesion.training.cohorts import WORKER_ENVIRONMENT, Devices, Event, Sche
 from distlesion.training.devices import allowed_cpus, devices_of, local_device
 from distlesion.training.running import release_memory, train_cohort
 
-Item, Value = TypeVar("Item"), TypeVar("Value")
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)

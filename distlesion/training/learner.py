@@ -25,8 +25,14 @@ class Learner:
     """Continues from the unit's checkpoint if there is one. Shares no state with other learners."""
 
     def __init__(
-        self, unit: Unit, lesson: Lesson, folder: NetworkFolder | None = None, compile: bool = False
+        self,
+        unit: Unit,
+        lesson: Lesson,
+        folder: NetworkFolder | None = None,
+        compile: bool = False,
+        parts: int = 1,
     ) -> None:
+        self._parts = parts
         self.unit, self._folder, self.train = unit, folder, unit.config.train
         self.steps, self.device = lesson.batches.steps, (device := lesson.device)
         torch.default_generator.manual_seed(derive_seed(unit.config.seed, unit.name))
@@ -97,6 +103,8 @@ class Learner:
             self._best = checkpoints.to_host(self.network.state_dict())
         lr = self.train.lr * self._factor
         self.history.append({"epoch": self.epoch + 1, "train_loss": loss, **measured, "lr": lr})
+        if self._parts > 1:
+            self.history[-1]["batch_parts"] = self._parts
 
     def save_checkpoint(self) -> None:
         state = checkpoints.join(
@@ -111,13 +119,18 @@ class Learner:
 
     def _update(self, images: Tensor, labels: Tensor) -> None:
         eager_on_cpu = self.device.type == "cpu" and not self.tuning.compile
-        with self.autocast(), FastDepthwise() if eager_on_cpu else nullcontext():
-            logits = self._forward(images)
-        loss = self._loss_of(logits, labels)
-        loss.backward()
+        for inputs, targets in zip(
+            images.tensor_split(self._parts), labels.tensor_split(self._parts), strict=True
+        ):
+            with self.autocast(), FastDepthwise() if eager_on_cpu else nullcontext():
+                logits = self._forward(inputs)
+            loss = self._loss_of(logits, targets)
+            if self._parts > 1:
+                loss = loss * (len(inputs) / len(images))
+            loss.backward()
+            self._loss += loss.detach()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self._loss += loss.detach()
 
     def _set_lr(self, step: int) -> None:
         losses = [past["validation_loss"] for past in self.history]
