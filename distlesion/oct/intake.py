@@ -82,7 +82,7 @@ def read_data(
     masks = find_masks([*paths, *sorted(images - files - set(paths))], sorted(files), oct)
     if unmatched := sorted(map(str, files - {file for own in masks.values() for file in own.values()})):
         manifest.notes.append(
-            f"These masks are not used, as they fit no scan, share one with another, or name no structure "
+            "These masks are not used, as they fit no scan, share one with another, or name no structure "
             f"while oct.legend is empty: {some(unmatched, 3)}."
         )
     found = _audit(manifest, has_scans, display)

@@ -17,6 +17,7 @@ from distlesion.oct.intake import Intake
 from distlesion.oct.measuring import Meter
 from distlesion.oct.model import OctModel
 from distlesion.reporting.charts import Chart, learning_charts, roc_charts
+from distlesion.reporting.duplicates import duplicate_sets
 from distlesion.reporting.pages import render_page
 
 OVERFIT = 0.1  # a lead of training rows over held-out rows, in balanced accuracy, that gets a notice
@@ -71,7 +72,7 @@ def render_run(
         },
         learning=learning_charts(curves),
         audit=audit.to_json(),
-        duplicates=[],
+        duplicates=duplicate_sets(audit.to_json(), {}),
         config_yaml=config_yaml,
     )
 
