@@ -16,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from distlesion.errors import UserError, nearest
 from distlesion.schema import Config
+from distlesion.storage import is_uri, locate
 from distlesion.sweep.defaults import default_space
 
 Schema = TypeVar("Schema")
@@ -125,12 +126,11 @@ def to_yaml(config: Config) -> str:
 
 def _read(recipe: str | Path) -> Mapping[str, Any]:
     built_in = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
-    path = built_in.get(str(recipe), Path(recipe).expanduser())
+    path = built_in.get(str(recipe), locate(recipe) if is_uri(recipe) else Path(recipe).expanduser())
     if not path.is_file():
         raise UserError(f"'{recipe}' is neither a YAML file nor a recipe; {nearest(str(recipe), built_in)}")
     try:
-        with path.open("rb") as file:
-            values = yaml.load(file, _TextLoader)
+        values = yaml.load(path.read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML ({' '.join(str(error).split())}); mend it.") from None
     if not isinstance(values, dict) or not values:
