@@ -207,6 +207,7 @@ class ExportConfig:
     prune: bool = True
     tolerance: float = between(0.015, 0, 1)
     digests: bool = True
+    sketches: bool = False
 
 
 @dataclass

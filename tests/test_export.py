@@ -149,7 +149,8 @@ def test_test_rows_play_no_part_in_pruning(run, pruned, tmp_path):
             for line in text.splitlines(keepends=True)
         )
     )
-    metrics = distlesion.export(changed, tmp_path / "model", EAGER)
+    metrics = distlesion.export(changed, tmp_path / "model", [*EAGER, "sketches=true"])
+    assert (tmp_path / "model" / "sketches.bin").is_file() and not (pruned / "sketches.bin").exists()
     assert metrics["test"]["confusion"] != read_json(pruned / "metrics.json")["test"]["confusion"]
     assert read_json(tmp_path / "model" / "model.json") == read_json(pruned / "model.json")
 

@@ -9,6 +9,7 @@ from distlesion.reporting.wording import counted, decimal
 
 Json = dict[str, Any]
 SYNTHETIC = "**It was trained on synthetic pictures. Its predictions and scores mean nothing for real skin.**"
+PAPER = "It was scored only on lesions with one image, so its accuracy does not compare with other splits."
 LIMITS = """\
 - The scores come from one split of one data set. With other clinics, devices, skin types or ages they may
   be much lower: measure that with `distlesion evaluate` before relying on it.
@@ -20,7 +21,7 @@ LIMITS = """\
 def render_card(model: Json, metrics: Json) -> str:
     """From an export's model.json and metrics.json."""
     run, oct = metrics["run"], model.get("method") == "oct"
-    kind = "skin OCT scans by their measured structures" if oct else "photographs of skin lesions"
+    kind = "OCT scans by their measured structures" if oct else "photographs of skin lesions"
     blocks = [
         f"# Model card: {_text(run['recipe'])}",
         "This is research software and not a medical device. Do not use it to diagnose or treat anyone.",
@@ -39,8 +40,7 @@ def render_card(model: Json, metrics: Json) -> str:
         "## Probabilities and referral",
         *_trust(model.get("trust", {})),
         "## Limits",
-        LIMITS,
-        *(f"- {_text(note)}" for note in run["notes"]),
+        "\n- ".join([LIMITS, *[PAPER] * (run["protocol"] == "paper"), *map(_text, run["notes"])]),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

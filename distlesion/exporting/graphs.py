@@ -58,7 +58,7 @@ class _Call(nn.Module):
 
     def __init__(self, function: Callable[..., object], network: nn.Module | None = None) -> None:
         super().__init__()
-        self.forward, self.network = function, network  # type: ignore[method-assign]
+        self.forward, self.network = function, network
 
 
 def _trace(

@@ -16,7 +16,7 @@ from distlesion.exporting.checking import check_close
 from distlesion.exporting.graphs import write_classifier, write_segmenter
 from distlesion.exporting.selection import Selector
 from distlesion.inference.folder import ExportFolder
-from distlesion.inference.model import SavedModel
+from distlesion.inference.model import SavedModel, SavedNetwork
 from distlesion.inference.prediction import Predictor
 from distlesion.inference.torch_engine import load_network, load_weights
 from distlesion.models.r2unet import R2UNet
@@ -34,7 +34,7 @@ def export_ensemble(
     """Returns its part of the export's metrics.json."""
     selector = Selector(run, whole := SavedModel.load(run))
     chosen = selector.prune(config.tolerance) if config.prune else selector.whole
-    model, networks = selector.model(chosen), []
+    model, networks = selector.model(chosen), list[SavedNetwork]()
     if own := model.segmenter:
         segmenter = load_weights(R2UNet(own.width, own.depth), run, own.name, CPU)
         write_segmenter(export, own.name, segmenter, (own.preparation["side"], own.preparation["side"], 3))

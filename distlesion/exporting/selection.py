@@ -34,7 +34,7 @@ class Selector:
         config, self._saved = saved_config(run), {saved.name: saved for saved in model.networks}
         self._model, self.refer, self._split = model, config.refer, run.read_split()
         self._units = [unit for unit in list_units(config) if unit.name in self._saved]
-        if len(self._units) < len(self._saved):
+        if sum(run.network(unit.name).finished for unit in self._units) < len(self._saved):
             raise UserError(
                 f"{run.path} has not finished training; run its train command again to finish it."
             )

@@ -40,7 +40,9 @@ class Predictions:
     def referrals(self) -> list[str | None] | None:
         """Why each image should go to a specialist, or "no". None if the model refers nothing."""
         reasons = self.trust.referrals(self.probabilities, self.classes, self.unfamiliarity)
-        return reasons and [None if error else why for why, error in zip(reasons, self.errors, strict=True)]
+        if reasons is None:
+            return None
+        return [None if error else why for why, error in zip(reasons, self.errors, strict=True)]
 
     @property
     def predictions(self) -> list[str | None]:

@@ -7,9 +7,10 @@ from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.exporting.card import render_card
 from distlesion.exporting.destination import new_export
-from distlesion.files import write_text
+from distlesion.files import copy_file, write_text
 from distlesion.inference.folder import ExportFolder
 from distlesion.runs.folder import RunFolder, read_json, write_json
+from distlesion.runs.sketches import sketch_file
 from distlesion.schema import ExportConfig
 
 # Of the run's facts, those that an export takes along. None names an image or a patient.
@@ -41,4 +42,6 @@ def export_run(run: RunFolder, out: str | Path, config: ExportConfig) -> dict[st
         if config.digests and trained.get("start", "scans") == "scans":  # others come from ids, not pixels
             used = {row.sha256 for row in run.read_split().rows if row.split != "test"}
             write_text(export.digests, "".join(f"{digest}\n" for digest in sorted(used)))
+            if config.sketches and sketch_file(run).is_file():
+                copy_file(sketch_file(run), sketch_file(export))
     return metrics

@@ -38,7 +38,7 @@ def predict_images(
 
         pages = explaining.heat_pages(out, len(files))
     fields: list[dict[str, str]] = [{}] * len(files)
-    notes = []
+    notes: list[str] = []
     if table and model.fields:
         from distlesion.data.fields import read_fields  # slow to import
 
