@@ -11,6 +11,7 @@ from predictions import noisy
 
 from distlesion.config import load_recipe
 from distlesion.data.audit import Audit
+from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.findings import Giveaway, Leak
 from distlesion.data.manifest import Problem, Sample
 from distlesion.ensemble.combine import fit_ensemble
@@ -104,6 +105,10 @@ def report(
     metrics = summarise(ensemble, classes, validation, test) | {"test": assess(rows), "trust": asdict(trust)}
     metrics |= {"synthetic": synthetic, "classes": classes, "run": RUN | {"counts": counts} | run}
     results = {unit.name: {"history": epochs([1.5, 1.0]), "tuning": {"precision": "fp32"}} for unit in units}
+    if config.metadata.fields:  # the data has no site
+        results[units[0].name]["encoder"] = asdict(
+            FieldEncoder.fit([{"age": "30", "sex": "male"}, {"age": "50"}])
+        )
     found = Audit([], [], [], **dict(audit)).to_json()
     return metrics, Page(render_report(metrics, rows, config, units, results, found, dict(paths)))
 
@@ -284,7 +289,7 @@ def test_methods_and_deviations_follow_the_settings():
     for words in (
         "formed 3 folds",
         "R2U-Net outlined at 64 px",
-        "age, sex and site",
+        "patient's age and sex.",
         "ISIC 2019",
         "split.folds35",
     ):

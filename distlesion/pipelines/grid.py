@@ -71,4 +71,5 @@ def _is_complete(run: RunFolder, study: Study, units: Sequence[Unit]) -> bool:
     same_units &= saved.refer == units[0].config.refer
     # Not config.yaml, which a killed command may have changed while the old pictures stayed.
     same_units &= metrics["run"].get("report", asdict(ReportConfig())) == asdict(units[0].config.report)
+    same_units &= "error" not in metrics.get("heat", {})
     return same_units and study.is_complete(metrics) and run.report.is_file() and run.predictions.is_file()

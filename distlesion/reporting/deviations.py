@@ -31,7 +31,8 @@ _CHOICES = {
     "combiner": "The paper names no combiner; this run uses Chi2 weights.",
     "choosing": "The paper takes validation images from its augmented set, and names its best model by test "
     "images. Here the split comes first, and validation images choose.",
-    "widths": "The paper gives no widths for its CNNs; those here give its parameter counts.",
+    "widths": "The paper gives no widths for its CNNs; those here give its parameter counts at 128 px.",
+    "sampled": "The models on pixels learned from a sample of the training images, where the paper uses all.",
     "ensemble": "The paper has no ensemble; here the CNNs' Chi2 ensemble is the saved model.",
     "accuracy": "The paper leads with accuracy; this report leads with balanced accuracy.",
     "additions": "Calibration, referral and the intervals are additions.",
@@ -59,8 +60,9 @@ class Deviations:
     settings: dict[str, tuple[list[str], list[str]]]  # the values in this run, and in that recipe
 
 
-def find_deviations(config: Config, units: Sequence[Unit], run: Mapping[str, Any]) -> Deviations:
-    """`units` are those that finished, and `run` is as in metrics.json."""
+def find_deviations(config: Config, units: Sequence[Unit], metrics: Mapping[str, Any]) -> Deviations:
+    """`units` are those that finished."""
+    run = metrics["run"]
     light = config.study.shallow or _LIGHT & set(config.grid.backbones)
     staged = config.segment.enabled or config.metadata.fields or config.data.shades_of_grey
     staged = staged and all(unit.config.grid.heads == ["linear"] for unit in units)
@@ -75,7 +77,7 @@ def find_deviations(config: Config, units: Sequence[Unit], run: Mapping[str, Any
         key for key in ours if not key.startswith(unused) or key in ("segment.enabled", "metadata.fields")
     ]
     settings = {key: (ours[key], theirs[key]) for key in shown if set(ours[key]) != set(theirs[key])}
-    return Deviations(recipe, PAPERS[recipe], _choices(recipe, config, units, run), settings)
+    return Deviations(recipe, PAPERS[recipe], _choices(recipe, config, units, metrics), settings)
 
 
 def _values(units: Sequence[Unit]) -> dict[str, list[str]]:
@@ -95,7 +97,8 @@ def _shown(value: object) -> str:
     return "unset" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _choices(recipe: str, config: Config, units: Sequence[Unit], run: Mapping[str, Any]) -> list[str]:
+def _choices(recipe: str, config: Config, units: Sequence[Unit], metrics: Mapping[str, Any]) -> list[str]:
+    run, compared = metrics["run"], metrics.get("study", {}).get("results", [])
     members, protocol = {member for unit in units for member in unit.members}, run["protocol"]
     combined, segmented = len(members) > 1, config.segment.enabled
     applies = {
@@ -118,6 +121,7 @@ def _choices(recipe: str, config: Config, units: Sequence[Unit], run: Mapping[st
         "light-cnn": {
             "choosing": True,
             "widths": any(member.backbone in _LIGHT for member in members),
+            "sampled": any(result["training"].get("sampled") for result in compared),
             "ensemble": combined,
             "accuracy": True,
         },

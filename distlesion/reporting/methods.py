@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from distlesion.data.field_encoder import FieldEncoder
 from distlesion.reporting.intervals import DRAWS
 from distlesion.reporting.wording import counted, listed
 from distlesion.schema import AugmentConfig, Config
@@ -13,6 +14,11 @@ SCHEDULES = {
     "plateau": "divided by 10 on each plateau",
     "step": "divided by 10 in steps",
     "constant": "held constant",
+}
+SHALLOW = {
+    "svm": "SVMs on pixels",
+    "forest": "random forests on pixels",
+    "hybrid": "forests on a CNN's features",
 }
 MAX_NAMED = 12  # backbones
 
@@ -53,8 +59,8 @@ def _data(config: Config, units: Sequence[Unit], metrics: Mapping[str, Any]) -> 
         "paper": f"Validation and test images were drawn from lesions with one image, which gave {parts}.",
         "supplied": "The split came with the data, and any part that it lacked was drawn from its training "
         f"images: {parts}.",
-        "kfold": f"{test:,} were held out for testing, and the other {held:,} formed {run['folds']} folds, "
-        "stratified by class and with each group whole.",
+        "kfold": f"Of them, {test:,} were held out for testing, and the other {held:,} formed "
+        f"{run['folds']} folds, stratified by class and with each group whole.",
     }[run["protocol"]]
     steps = ["cropped of dark borders"] * data.crop_borders + [
         "normalised by Shades of Grey"
@@ -77,7 +83,9 @@ def _networks(config: Config, units: Sequence[Unit], results: Mapping[str, Any])
     named = listed(
         backbones if len(backbones) <= MAX_NAMED else [*backbones[:3], f"{len(backbones) - 3} more"]
     )
-    records, fields = [results[unit.name] for unit in units], config.metadata.fields
+    records = [results[unit.name] for unit in units]
+    encoders = [FieldEncoder(**own["encoder"]) for own in records if own.get("encoder")]
+    fields = sorted({name for encoder in encoders for name in encoder.names})
     conditions = [own.replace("-", " and ") for own in dict.fromkeys(unit.condition for unit in units) if own]
     augmented = [unit for unit in units if not unit.condition or unit.condition.endswith("augmented")]
     frozen, views = [own.freeze for own in trains], [unit.config.ensemble.views for unit in units]
@@ -98,10 +106,13 @@ def _networks(config: Config, units: Sequence[Unit], results: Mapping[str, Any])
         f"in batches of {_span(own.batch_size for own in trains)}, in "
         f"{listed(sorted({own['tuning']['precision'] for own in records}))}, with seed {config.seed}.",
         f"An epoch drew {_by_backbone(units, _epoch)}.",
-        f"The optimiser was {_by_backbone(units, _optimiser)}, at a learning rate of {_span(own.lr for own in trains)} "
+        f"The optimiser was {_by_backbone(units, _optimiser)}.",
+        f"The learning rate was {_span(own.lr for own in trains)}, "
         f"{_by_backbone(units, lambda own: SCHEDULES[own.train.schedule])}.",
         f"The first {_span(frozen)} stages of a backbone stayed fixed." * any(frozen),
         f"Classes were drawn {_by_backbone(units, _sampling)}.",
+        "Balanced means that each class was cut to the size of the rarest."
+        * any(own.startswith("balanced") for own in conditions),
         "Each class was first cut to the size of the rarest."
         * (not conditions and all(own.downsample for own in trains)),
         f"The loss was {_by_backbone(units, _loss)}.",
@@ -171,6 +182,9 @@ def _ensemble(config: Config, metrics: Mapping[str, Any]) -> list[str]:
     statistic = "the confusion table" if config.ensemble.statistic == "table" else "right and wrong answers"
     fitted = ["the members' weights"] * (members > 1) + [f"a temperature of {trust['temperature']:.2f}"]
     fitted += ["the rule for referral"] * (metrics["test"]["referral"] is not None)
+    kinds = {result["kind"] for result in metrics.get("study", {}).get("results", [])}
+    shallow = [title for kind, title in SHALLOW.items() if kind in kinds]
+    explained = metrics.get("heat", {}).get("images", 0)
     return [
         f"{counted(len(run['failed']), 'model')} failed and had no part in the results."
         * bool(run["failed"]),
@@ -178,6 +192,8 @@ def _ensemble(config: Config, metrics: Mapping[str, Any]) -> list[str]:
         f"The {members} members were averaged in four layers, weighted by the Chi2 of {statistic}."
         * (members > 1),
         f"Only {rows} images were used to fit {listed(fitted)}.",
+        f"For comparison, the run also fitted {listed(shallow)}." * bool(shallow),
+        f"Grad-CAM maps were made for a sample of {counted(explained, 'test image')}." * bool(explained),
         f"Intervals are 95% intervals from {DRAWS:,} draws of a Bayesian bootstrap over the test set's "
         f"{counted(metrics['test']['groups'], 'group')}, with one unseen group added to each draw. "
         "Differences are taken on the same draws. Intervals leave out the variation between training runs.",

@@ -52,7 +52,7 @@ def render_report(
         learning=learning_charts({name: result["history"] for name, result in results.items()}),
         networks=len(results),
         methods=describe_methods(config, units, results, metrics),
-        deviations=find_deviations(config, units, metrics["run"]),
+        deviations=find_deviations(config, units, metrics),
         audit=audit,
         duplicates=duplicates,
         shows_patients=(any(pictures) or bool(heat and heat.pictured)) and not metrics["synthetic"],

@@ -47,6 +47,7 @@ def write_report_tables(folder: Path, metrics: Mapping[str, Any], scored: Scored
         "members": (
             {"member": name} | _scalars(own) | _parts(own) for name, own in metrics.get("members", {}).items()
         ),
+        "heat": _heat(metrics.get("heat", {})),
         "layers": (
             {"layer": node["layer"], "node": name, "input": source, "weight": weight}
             for name, node in metrics.get("layers", {}).items()
@@ -70,6 +71,22 @@ def _scores(test: Row) -> Iterator[Row]:
                 figures[f"{section}_{key}"] = own if isinstance(own, dict) else {"value": own}
     for key, own in figures.items():
         yield {"score": key} | {column: own.get(column) for column in ("value", "low", "high")}
+
+
+def _heat(heat: Row) -> Iterator[Row]:
+    parts = {"ensemble": {"": heat.get("ensemble")}} | {
+        key: heat.get(key) or {} for key in ("classes", "heads", "members")
+    }
+    for part, entries in parts.items():
+        for name, own in entries.items():
+            if own:
+                row = {"by": part, "name": name, "images": own["images"]}
+                yield (
+                    row
+                    | _bounded("heat", own["heat"])
+                    | _bounded("area", own["area"])
+                    | _bounded("excess", own["excess"])
+                )
 
 
 def _subgroup(own: Row) -> Row:
