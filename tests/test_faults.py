@@ -9,12 +9,15 @@ import time
 
 import pytest
 import torch
+from test_tracking import isolate
 from training_support import TINY
+from wandb_support import offline_runs
 
 import distlesion
 from distlesion import TrainingError, UserError
 from distlesion.config import load_recipe
 from distlesion.files import cache_folder
+from distlesion.pipelines.stages import Stages
 from distlesion.training import running
 from distlesion.training.backlog import Backlog, Failure
 from distlesion.training.checkpoints import load_tensors
@@ -147,3 +150,28 @@ def test_a_full_disk_stops_the_run_blames_no_member_and_spoils_nothing(lesions, 
     distlesion.train("demo", lesions, run, HERE)
     assert (run / "predictions.csv").read_bytes() == (whole / "predictions.csv").read_bytes()
     assert recent.exists() and not old.exists()
+
+
+def test_a_fault_of_the_command_is_blamed_on_no_member(lesions, tmp_path, monkeypatch):
+    def lose_the_lock(_):
+        raise UserError("taken over")
+
+    monkeypatch.setattr(Stages, "_after_epoch", lose_the_lock)
+    with pytest.raises(UserError, match="taken over"):
+        distlesion.train("demo", lesions, tmp_path, HERE)
+    assert [len(load_tensors(path)[1]) for path in tmp_path.rglob("checkpoint.safetensors")] == [1, 1]
+
+
+def test_wandb_gets_the_epochs_from_before_a_stop_and_the_results(lesions, tmp_path, monkeypatch):
+    def press_ctrl_c(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Stages, "_after_epoch", press_ctrl_c)
+        distlesion.train("demo", lesions, tmp_path / "run", HERE)
+    isolate(monkeypatch, tmp_path)
+    distlesion.train("demo", lesions, tmp_path / "run", [*HERE, "wandb.project=lesions"])
+    runs = offline_runs(tmp_path)
+    assert set(runs) == {"summary", "test_resnet/plain", "test_resnet/soft"}
+    assert [row["epoch"] for row in runs["test_resnet/soft"].history] == [1, 2, 3]
+    assert all(list(logged.run.tags) == ["synthetic"] and logged.exit_code == 0 for logged in runs.values())

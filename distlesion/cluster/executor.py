@@ -63,11 +63,12 @@ class RayExecutor(Executor):
         result: ray.ObjectRef[Value] = actor.call.remote(function, *arguments)
         return ray.get(result)
 
+    def wait_for_worker(self) -> None:
+        if self.spread:
+            nodes.wait_for_worker(self.say, self.devices().gpus > 0)
+
     def on_nodes(self, function: Callable[[], Value]) -> dict[str, Value | Exception]:
-        if not self.spread:
-            return super().on_nodes(function)
-        nodes.wait_for_worker(self.say, self.devices().gpus > 0)
-        return nodes.on_each_node(function)
+        return nodes.on_each_node(function) if self.spread else super().on_nodes(function)
 
     def train(
         self, schedule: Schedule, corpus: Corpus, run: RunFolder, on_event: Callable[[Event], None]

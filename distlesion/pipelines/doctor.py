@@ -82,6 +82,7 @@ def check_nodes(
     cache_bytes: int,
 ) -> list[Check]:
     gpu, checks = any(cohort.gpu for cohort in cohorts), []
+    executor.wait_for_worker()
     with ExitStack() as stack:
         marker = None
         try:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from distlesion.pipelines.progress import Progress
 from distlesion.runs.folder import RunFolder, read_json, write_json
 from distlesion.runs.resume import UnitsOf, check_same_inputs, check_same_settings
 from distlesion.schema import Config
+from distlesion.storage import StorageError
 from distlesion.tracking.tracker import Tracker
 from distlesion.training.costs import check_builds
 from distlesion.training.executor import create_executor
@@ -136,9 +137,7 @@ class Stages:
         for decoder in plan.undecoded:
             self.decode(decoder, corpus)
         for schedule in (schedule for schedule in plan.schedules if schedule.cohorts):
-            progress = Progress(
-                schedule, self.display, self.run, self.tracker, lambda: self.run.write_seconds(self.seconds)
-            )
+            progress = Progress(schedule, self.display, self.run, self.tracker, self._after_epoch)
             self.executor.train(schedule, corpus, self.run, progress)
             self.failed |= progress.failed
         return [
@@ -174,6 +173,10 @@ class Stages:
             run = self.run
             kept = f"the model and report in {run.path} leave them out" if has_model else "there is no model"
             raise TrainingError(f"These members failed, so {kept}; {run.log.name} has details:{reasons}")
+
+    def _after_epoch(self) -> None:
+        with suppress(StorageError):  # the time spent is not worth stopping for
+            self.run.write_seconds(self.seconds)
 
     def _track(self, synthetic: bool) -> None:
         if not self._tracking:

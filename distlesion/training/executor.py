@@ -23,6 +23,10 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
+class _CallersFault(Exception):
+    """Carries past a cohort an error for which none of its units is to blame."""
+
+
 @dataclass(frozen=True)
 class Executor:
     compute: ComputeConfig
@@ -56,6 +60,9 @@ class Executor:
     def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
         return function(*arguments)
 
+    def wait_for_worker(self) -> None:
+        """Returns once there is a node that can train."""
+
     def on_nodes(self, function: Callable[[], Value]) -> dict[str, Value | Exception]:
         """The result on each node, by its name."""
         return {"this machine": function()}
@@ -70,12 +77,17 @@ class Executor:
 
         def emit(event: Event) -> None:
             backlog.notice(event)
-            on_event(event)
+            try:
+                on_event(event)
+            except Exception as error:
+                raise _CallersFault from error
 
         while cohort := backlog.take():
             threads = self.compute.threads or (1 if cohort.gpu else allowed_cpus(self.compute))
             try:
                 train_cohort(replace(cohort, threads=threads), corpus, run, device, emit)
+            except _CallersFault as fault:
+                raise fault.__cause__ or fault from None
             except Exception as error:
                 on_event(backlog.retry(cohort, Failure.of(error)))
             if backlog.waiting:

@@ -14,9 +14,6 @@ import pyarrow.fs
 from kube_support import _free_ports as free_ports
 from kube_support import require
 
-from distlesion.files import copy_file
-from distlesion.storage import locate
-
 BIN = Path(sys.executable).parent
 
 
@@ -164,7 +161,8 @@ def read_until(process, text):
 
 
 def upload(folder, uri):
-
+    filesystem, root = pyarrow.fs.FileSystem.from_uri(uri)
     for path in (path for path in folder.rglob("*") if path.is_file()):
-        copy_file(path, locate(uri) / path.relative_to(folder).as_posix())
+        with filesystem.open_output_stream(f"{root}/{path.relative_to(folder)}") as stream:
+            stream.write(path.read_bytes())
     return uri
