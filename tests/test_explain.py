@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import shutil
 from functools import partial
 
@@ -27,6 +28,7 @@ from distlesion.inference.prediction import Predictor
 from distlesion.models.architecture import Architecture
 from distlesion.models.network import Network
 from distlesion.pipelines import explaining
+from distlesion.training.executor import Executor
 
 SIZE, PATCH = 64, 16
 
@@ -214,6 +216,11 @@ def test_without_images_the_figures_stay_and_a_failure_costs_only_the_section(
     run, data, tmp_path, monkeypatch
 ):
     again = partial(distlesion.train, "isic2019-small", data, shutil.copytree(run, tmp_path / "run"))
+
+    def through_pickles(self, function, items):
+        return (pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(function))(item))) for item in items)
+
+    monkeypatch.setattr(Executor, "map", through_pickles)  # as on a cluster
     bare = again([*SETTINGS, "report.images=false"])
     page = (bare.path / "report.html").read_text()
     assert "data:image/jpeg" not in page and "heat lies inside the lesion" in page

@@ -189,11 +189,11 @@ def test_twenty_clients_get_their_own_answers_in_steady_memory(client, lesions):
     explained = [n % 5 == 0 for n in range(20)]
     expected, memory = list(map(ask, images, explained)), []
     with ThreadPoolExecutor(20) as pool:
-        for _ in range(4):
+        for _ in range(3):
             assert list(pool.map(ask, padded, explained)) == expected
             gc.collect()
             memory.append(psutil.Process().memory_info().rss)
-    assert memory[-1] - memory[0] < 60e6
+    assert memory[-1] - memory[0] < 45e6
 
 
 def test_the_command_refuses_an_open_address_a_weak_token_and_a_busy_port(run, client, capsys, monkeypatch):

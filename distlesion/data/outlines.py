@@ -56,5 +56,5 @@ def lesion_edges(size: tuple[int, int], outline: bytes, margin: float) -> tuple[
     corner, extent = np.reshape(cv2.boundingRect(from_outline(outline)), (2, 2)) * whole / SIDE
     sides = np.minimum(max(extent.max() * (1 + 2 * margin), SMALLEST * whole.min(), 1), whole)
     start = np.clip(corner + (extent - sides) / 2, 0, whole - sides)
-    left, top, right, bottom = *np.floor(start).astype(int), *np.ceil(start + sides - 1e-6).astype(int)
+    left, top, right, bottom = map(int, [*np.floor(start), *np.ceil(start + sides - 1e-6)])
     return left, top, right, bottom

@@ -119,7 +119,7 @@ def _crop(image: Image.Image, box: Box) -> Image.Image:
 
 def _edges(image: Image.Image, box: Box) -> Box:
     edges = np.multiply(box, image.size * 2)
-    left, top, right, bottom = *np.floor(edges[:2]).astype(int), *np.ceil(edges[2:]).astype(int)
+    left, top, right, bottom = map(int, [*np.floor(edges[:2]), *np.ceil(edges[2:])])
     return left, top, right, bottom
 
 

@@ -26,7 +26,7 @@ def paint(picture: Image.Image, planes: np.ndarray) -> Image.Image:
     grey = np.asarray(picture.convert("L"), np.float32)[..., None]
     if not heat.max() > 0:
         return picture.convert("L")
-    heat /= heat.max()
+    heat = heat / heat.max()
     colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_PLASMA)[..., ::-1]
     opacity = OPACITY * np.minimum(1, 3 * heat)
     mixed = np.where(seen > 0, grey + opacity * (colours - grey), UNSEEN * grey)

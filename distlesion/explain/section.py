@@ -73,9 +73,7 @@ def summarise_heat(
     heads: dict[str, Any] = defaultdict(int)
     members, pictures = {}, {}
     for member, folds in maps.items():
-        planes = sum(np.array([cam.laid(head) for cam in cams]) for cams, head in folds) / np.float32(
-            len(folds)
-        )
+        planes = np.mean([[cam.laid(head) for cam in cams] for cams, head in folds], 0)
         ensemble += weights[member] * planes
         heads[member.head] += planes
         members[member.name] = _inside(subjects, planes)

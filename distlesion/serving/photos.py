@@ -69,7 +69,7 @@ class Photos:
 
     def _fields(self, cells: Mapping[str, str]) -> dict[str, str]:
         """Spelt as in training. A value that the model would pass over in silence is refused."""
-        fields = {}
+        fields: dict[str, str] = {}
         for own in self.model.inputs:
             name, column = own.name, {own.name: [own.name]}
             value = pick(cells, column)
