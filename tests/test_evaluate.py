@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from browser_support import broken_images, chromium, visit
 from PIL import Image
 from training_support import TINY
 
@@ -54,6 +55,17 @@ def test_a_copy_is_left_out_with_its_lesion_on_another_machine(run, lesions, out
     assert left_out["<b>"] == left_out["synthetic_00000"] == trained and len(left_out) <= 3
     assert not left_out.keys() & {row["image"] for row in read_csv(tmp_path / "out" / "predictions.csv")}
     assert "&lt;b&gt;" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_in_a_browser_markup_stays_text_and_a_phone_needs_no_sideways_scroll(run, outside, tmp_path):
+    site = "<img src=x onerror=alert(1)>"
+    rewrite(outside, lambda rows: [row | {"site": site} for row in rows])
+    distlesion.evaluate(run, outside, tmp_path / "out")
+    with chromium() as browser, visit(browser, (tmp_path / "out" / "report.html").as_uri()) as page:
+        assert site in page.inner_text(".subgroups")
+        assert page.locator(".gallery img").count() and not broken_images(page)
+        page.set_viewport_size({"width": 360, "height": 740})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_a_run_without_sketches_says_what_it_could_not_check(run, outside, tmp_path, monkeypatch):

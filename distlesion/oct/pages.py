@@ -1,13 +1,14 @@
 """The pages of the OCT method. Like every report, they need no other file, no script and no network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xgboost
 
 import distlesion
+from distlesion.config import to_yaml
 from distlesion.data.audit import Audit
 from distlesion.oct import plots
 from distlesion.oct.cases import Case, explain_case
@@ -16,9 +17,11 @@ from distlesion.oct.explain import effects
 from distlesion.oct.intake import Intake
 from distlesion.oct.measuring import Meter
 from distlesion.oct.model import OctModel
-from distlesion.reporting.charts import Chart, learning_charts, roc_charts
+from distlesion.reporting.assessment import page_values
+from distlesion.reporting.charts import Chart, learning_charts
 from distlesion.reporting.duplicates import duplicate_sets
 from distlesion.reporting.pages import render_page
+from distlesion.reporting.scored import Scored
 
 OVERFIT = 0.1  # a lead of training rows over held-out rows, in balanced accuracy, that gets a notice
 DEPENDENCE = 3  # features for each class
@@ -47,13 +50,13 @@ def examples_of(
 def render_run(
     model: OctModel,
     measured: Measured,
+    scored: Scored,
     metrics: dict[str, Any],
     examples: Sequence[Case],
     curves: dict[str, list[dict[str, Any]]],
     audit: Audit,
-    config_yaml: str,
 ) -> str:
-    test, known = measured.part("test"), measured.part("train", "validation")
+    known = measured.part("train", "validation")
     held = min(metrics[part]["balanced_accuracy"] for part in ("test", "cross_validation"))
     return _render(
         "oct_report.html",
@@ -64,7 +67,7 @@ def render_run(
         phantoms=model.synthetic,
         overfit=metrics["training"]["balanced_accuracy"] - held > OVERFIT,
         fitted_on="Out-of-fold" if metrics["run"]["protocol"] == "kfold" else "Validation",
-        roc=roc_charts(model.probabilities(test.values), test.labels, model.classes),
+        **page_values(scored, metrics["test"], replace(model.config.report, images=False)),
         class_plots={name: _plots(model.booster, known, name) for name in model.classes},
         versus_plots={
             name: _plots(booster, known.among([str(model.normal), name]), name)
@@ -73,7 +76,7 @@ def render_run(
         learning=learning_charts(curves),
         audit=audit.to_json(),
         duplicates=duplicate_sets(audit.to_json(), {}),
-        config_yaml=config_yaml,
+        config_yaml=to_yaml(model.config),
     )
 
 

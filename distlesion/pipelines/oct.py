@@ -10,7 +10,6 @@ import pyarrow as pa
 import xgboost
 
 import distlesion
-from distlesion.config import to_yaml
 from distlesion.data.corpus import digest_of
 from distlesion.data.splits import PARTS
 from distlesion.errors import UserError
@@ -25,7 +24,11 @@ from distlesion.oct.scoring import held_out, summarise
 from distlesion.oct.units import list_segmenters
 from distlesion.pipelines.oct_measuring import Study, measure_study, open_study, settle
 from distlesion.pipelines.stages import Result, Stages
+from distlesion.reporting.assessment import assess
+from distlesion.reporting.scored import Scored
+from distlesion.reporting.tables import write_report_tables
 from distlesion.runs.folder import read_json, write_json
+from distlesion.runs.sketches import save_sketches
 from distlesion.schema import Config
 
 
@@ -140,8 +143,17 @@ def _save(
         split=["test" if row.split == "test" else "validation" for row in rows],
     )
     curves = {unit.name: read_json(run.network(unit.name).result)["history"] for unit in stages.units}
+    samples, found = {sample.image: sample for sample in study.intake.audit.samples}, found[: len(test.rows)]
+    scored = Scored(
+        [samples[row.image] for row in test.rows],
+        [row.group for row in test.rows],
+        Predictions([row.image for row in test.rows], model.classes, found, [None] * len(found)),
+    )
+    metrics["test"] = assess(scored)
+    write_report_tables(run.path, metrics, scored)
+    save_sketches(run, study.split)
     examples = examples_of(model, study.meter, study.intake, test, stages.config.report.images)
-    page = render_run(model, measured, metrics, examples, curves, study.intake.audit, to_yaml(stages.config))
+    page = render_run(model, measured, scored, metrics, examples, curves, study.intake.audit)
     write_text(run.report, page)
     write_json(run.metrics, metrics)
 
