@@ -232,7 +232,7 @@ def test_a_damaged_or_newer_export_is_refused(pruned, data, tmp_path, pattern, c
 def test_only_an_earlier_export_is_replaced(run, pruned, tmp_path):
     (shutil.copytree(pruned, tmp_path / "model") / "mine.csv").write_text("mine")
     for out in (run, tmp_path, tmp_path / "model", tmp_path / "model" / "mine.csv", "s3://bucket/model"):
-        with pytest.raises(UserError, match=r"another --out|local folder"):
+        with pytest.raises(UserError, match=r"another --out|a local or mounted path"):
             distlesion.export(run, out)
     with pytest.raises(UserError, match="an export already"):
         distlesion.export(pruned, tmp_path / "again")

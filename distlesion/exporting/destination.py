@@ -11,15 +11,12 @@ from distlesion.data.names import some
 from distlesion.errors import UserError
 from distlesion.inference.folder import EXPORT_FORMAT, ExportFolder
 from distlesion.runs.folder import read_json, write_json
-from distlesion.storage import is_uri
 
 
 @contextmanager
-def new_export(out: str | Path) -> Iterator[ExportFolder]:
+def new_export(out: Path) -> Iterator[ExportFolder]:
     """Yield a hidden folder that then becomes `out`. It may replace an earlier export, and nothing else."""
-    if is_uri(out):
-        raise UserError(f"An export is written to a local folder, and {out} is none; upload it afterwards.")
-    final = ExportFolder(Path(out).expanduser().resolve())
+    final = ExportFolder(out.resolve())
     _check_replaceable(final)
     work = final.path.with_name(f".{uuid.uuid4().hex}.exporting")
     export, old = ExportFolder(work / "new"), work / "old"

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,15 +46,12 @@ def check_device(device: str) -> None:
 
 def load_graph(path: Path) -> Callable[..., list[np.ndarray]]:
     """A function from the graph's inputs to its outputs, each in order."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
+    onnxruntime = _runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = _threads(), 4
-    # Networks take turns, so none may spin on the cores or hold on to its working memory.
+    # Networks take turns, so none may spin on the cores, and all use one pool of working memory.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.use_env_allocators", "1")
     with _explained(path):
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=False)
     names = [each.name for each in session.get_inputs()]
@@ -62,6 +61,20 @@ def load_graph(path: Path) -> Callable[..., list[np.ndarray]]:
             return session.run(None, dict(zip(names, inputs, strict=True)))
 
     return run
+
+
+@cache
+def _runtime() -> Any:
+    """The library, without telemetry. Without a pool, each answer that is kept pins megabytes of the heap."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when it loads
+    import onnxruntime as runtime
+
+    runtime.disable_telemetry_events()
+    pool = runtime.OrtMemoryInfo(
+        "Cpu", runtime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, runtime.OrtMemType.DEFAULT
+    )
+    runtime.create_and_register_allocator(pool, runtime.OrtArenaCfg({}))
+    return runtime
 
 
 @contextmanager

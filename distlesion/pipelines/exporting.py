@@ -17,7 +17,7 @@ from distlesion.schema import ExportConfig
 FACTS = ("recipe", "protocol", "folds", "counts", "groups", "version")
 
 
-def export_run(run: RunFolder, out: str | Path, config: ExportConfig) -> dict[str, Any]:
+def export_run(run: RunFolder, out: Path, config: ExportConfig) -> dict[str, Any]:
     """Returns the export's metrics.json."""
     if isinstance(run, ExportFolder):
         raise UserError(f"{run.path} is an export already; give the RUN that it came from.")
