@@ -90,7 +90,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(lesions, tmp_path):
     while (alive := [child for child in children if is_running(child)]) and time.monotonic() < deadline:
         time.sleep(0.5)
     assert not alive
-    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    done = subprocess.run([*line, "compute.ray=false"], capture_output=True, text=True, check=True)
     assert "epoch 1/40" not in done.stderr and "epoch 40/40" in done.stderr
 
 

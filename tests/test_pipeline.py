@@ -1,4 +1,4 @@
-"""Whole commands, on one shared Ray that has two CPUs and four logical GPUs."""
+"""Whole commands: in this process, or on one shared Ray that has two CPUs and four logical GPUs."""
 
 import json
 import shutil
@@ -15,19 +15,20 @@ from training_support import TINY
 import distlesion
 from distlesion import TrainingError, UserError
 from distlesion.cli import main
+from distlesion.data.store import Store
 from distlesion.files import read_csv, write_csv
 from distlesion.models.weights import find_weights
 from distlesion.runs.folder import RunFolder
 from distlesion.runs.predictions import read_predictions
+from distlesion.training import cohorts
 
 SETTINGS = [*TINY, "train.epochs=2", "ensemble.views=2", "data.crop=0.8", "compute.device=cpu"]
-
-
-pytestmark = pytest.mark.usefixtures("shared_ray")
+SETTINGS += ["compute.ray=false", "compute.threads=1", "report.explained=0"]
+ON_RAY = [*SETTINGS, "compute.ray=true"]
 
 
 @pytest.fixture(scope="module")
-def finished(shared_ray, lesions, tmp_path_factory):
+def finished(lesions, tmp_path_factory):
     return distlesion.train("demo", lesions, tmp_path_factory.mktemp("runs") / "run", SETTINGS).path
 
 
@@ -123,7 +124,7 @@ def test_a_finished_run_is_left_as_it_is(run, data, capsys):
 
 
 def test_a_grown_grid_trains_only_the_new_member_from_the_decoded_store(run, lesions, monkeypatch, capsys):
-    monkeypatch.setattr(ray.data, "range", None)
+    monkeypatch.setattr(Store, "write", None)
     before = contents(run / "networks")
     assert command(lesions, run, "grid.heads=[plain,linear,soft]") == 0
     assert {line.split()[0] for line in capsys.readouterr().err.splitlines() if " epoch " in line} == {
@@ -198,26 +199,39 @@ def test_test_labels_change_no_weight_or_prediction(run, data, tmp_path):
     assert len(kept) == 5 and all(first[path] == second[path] for path in kept)
 
 
-def test_ddp_gives_one_prediction_per_image(lesions, tmp_path):
+def test_ddp_gives_one_prediction_per_image(shared_ray, lesions, tmp_path):
     # Three ranks, each on a logical GPU, divide neither the images nor their batches evenly.
     settings = ["train.workers=3", "train.batch_size=6", "compute.device=auto", "grid.share_trunk=true"]
-    result = distlesion.train("demo", lesions, tmp_path / "run", [*SETTINGS, *settings, "split.test=0.45"])
-    assert result.metrics["run"]["networks"]["test_resnet/plain+soft"]["workers"] == 3
-    held_out = [row["image"] for row in read_csv(result.path / "splits.csv") if row["split"] != "train"]
+    settings += ["split.test=0.45", "split.protocol=kfold", "split.folds=2"]  # two cohorts, in one lane
+    result = distlesion.train("demo", lesions, tmp_path / "run", [*ON_RAY, *settings])
+    assert result.metrics["run"]["networks"]["test_resnet/plain+soft.fold2"]["workers"] == 3
+    held_out = [row["image"] for row in read_csv(result.path / "splits.csv")]
     assert sorted(row["image"] for row in read_csv(result.path / "predictions.csv")) == held_out
     assert_predict_reproduces(result.path, lesions)
 
 
-def test_folds_run_on_all_four_gpus_at_once_and_give_out_of_fold_predictions(lesions, tmp_path):
-    settings = ["split.protocol=kfold", "split.folds=4", "grid.heads=[linear]", "compute.device=auto"]
+def test_folds_run_on_the_free_gpus_at_once_and_give_out_of_fold_predictions(
+    shared_ray, lesions, tmp_path, monkeypatch
+):
+    # Another program holds two of the GPUs, so one of the three lanes gets none while there is work.
+    monkeypatch.setattr(cohorts, "LANE_SECONDS", 1e-6)
+    ray.get((taken := ray.util.placement_group([{"GPU": 2}])).ready())
+    settings = ["split.protocol=kfold", "split.folds=3", "grid.heads=[linear]", "compute.device=auto"]
+    settings += ["report.explained=4"]
     with ThreadPoolExecutor(1) as pool:
-        training = pool.submit(distlesion.train, "demo", lesions, tmp_path / "run", [*SETTINGS, *settings])
+        training = pool.submit(distlesion.train, "demo", lesions, tmp_path / "run", [*ON_RAY, *settings])
         free = set()
         while not training.done():
             free.add(ray.available_resources().get("GPU", 0))
             time.sleep(0.2)
+    ray.util.remove_placement_group(taken)
     run = training.result().path
-    assert 0 in free and "4 GPUs; 4 cohorts, 4 at a time" in training.result().plan
+    assert 0 in free and "4 GPUs; 3 cohorts, 3 at a time" in training.result().plan
+    assert training.result().metrics["heat"]["images"]
+    deadline = time.monotonic() + 120
+    while any(group["state"] != "REMOVED" for group in ray.util.placement_group_table().values()):
+        assert time.monotonic() < deadline, "a lane has kept its claim on a device"
+        time.sleep(0.2)
     reported = {row["image"]: row for row in read_csv(run / "predictions.csv")}
     for row in (row for row in read_csv(run / "splits.csv") if row["split"] == "train"):
         path = RunFolder(run).network(f"test_resnet/linear.fold{row['fold']}").predictions
@@ -242,14 +256,15 @@ def test_a_failed_member_is_named_and_the_rest_make_the_model(run, lesions):
     assert distlesion.train("demo", lesions, run, SETTINGS).metrics["run"]["failed"] == {}
 
 
-def test_a_unit_that_raises_stops_no_other_of_its_cohort(run, lesions):
+def test_a_unit_that_raises_stops_no_other_of_its_cohort(shared_ray, run, lesions):
     damaged = RunFolder(run).network("test_resnet/se").checkpoint
     damaged.parent.mkdir()
     damaged.write_text("cut short")
-    settings = [*SETTINGS, "grid.heads=[plain,soft,se,linear]", "compute.cpus=1"]
+    settings = [*ON_RAY, "grid.heads=[plain,soft,se,linear]", "compute.cpus=1"]
     with pytest.raises(TrainingError, match=r"details:\n  test_resnet/se: [^\n]*damaged[^\n]*$"):
         distlesion.train("demo", lesions, run, settings)
     assert "test_resnet/linear" in json.loads((run / "metrics.json").read_text())["members"]
+    assert "Traceback" in (run / "train.log").read_text()
 
 
 def test_damaged_results_are_made_again_and_damaged_predictions_named(run, lesions):
@@ -277,6 +292,7 @@ def test_real_images_train_from_pretrained_weights(real_data, tmp_path):
         "data.size": 96,
         "train.epoch_size": 320,
         "compute.device": "cpu",
+        "compute.ray": False,
     }
     settings["data.images"] = real_data / "ham10000" / "images"
     result = distlesion.train("quick", tmp_path / "table.csv", tmp_path / "run", settings)

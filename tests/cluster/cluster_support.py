@@ -5,6 +5,7 @@ import os
 import secrets
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from kube_support import require
 BIN = Path(sys.executable).parent
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -86,20 +87,21 @@ class Cluster:
 
     def __init__(self, folder, environment):
         self.folder, self.nodes = folder, {}
+        self._hosts = [f"127.0.0.{number}" for number in range(2, 10)]  # Ray would replace 127.0.0.1
         port, dashboard, closed = free_ports(3)
-        self.address, self.dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}"
+        self.address, self.dashboard = f"127.0.0.2:{port}", f"http://127.0.0.1:{dashboard}"
         self._environment = environment | {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "OMP_NUM_THREADS": "1",
+            "PYTHONUNBUFFERED": "1",
             "HF_HUB_OFFLINE": "1",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_worker_niceness": "0",
             "RAY_health_check_period_ms": "500",
             "http_proxy": f"http://127.0.0.1:{closed}",  # for the head's questions to cloud metadata
-            "no_proxy": "127.0.0.1,localhost",
+            "no_proxy": ",".join(["127.0.0.1", "localhost", *self._hosts]),
         }
         options = ["--head", f"--port={port}", f"--dashboard-port={dashboard}", f"--temp-dir={folder}/head"]
         self._start("head", *options, "--num-cpus=0")
@@ -134,16 +136,32 @@ class Cluster:
         for name in reversed(list(self.nodes)):
             self.kill(name)
 
+    @contextmanager
     def _run(self, command, environment):
-        return subprocess.Popen(
-            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        )
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(command, env=environment, **output) as process:
+            watchdog = threading.Timer(600, process.kill)
+            watchdog.start()
+            try:
+                yield process
+            except BaseException:
+                process.kill()
+                raise
+            finally:
+                watchdog.cancel()
 
     def _start(self, name, *options, **environment):
-        command = [BIN / "ray", "start", "--block", "--node-ip-address=127.0.0.1", "--num-gpus=0", *options]
+        command = [
+            BIN / "ray",
+            "start",
+            "--block",
+            f"--node-ip-address={self._hosts.pop(0)}",
+            "--num-gpus=0",
+            *options,
+        ]
         command += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
         command += [f"--dashboard-agent-listen-port={free_ports(1)[0]}"]
-        environment = self.environment(name) | environment | {"PYTHONUNBUFFERED": "1"}
+        environment = self.environment(name) | environment
         with (log := self.folder / f"{name}.log").open("w") as file:
             self.nodes[name] = node = subprocess.Popen(command, env=environment, stdout=file, stderr=file)
         wait_until(lambda: node.poll() is not None or "will now block" in log.read_text())

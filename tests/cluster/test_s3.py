@@ -17,7 +17,7 @@ from distlesion.data.store import Pixels, Store
 from distlesion.data.synthetic import write_lesions
 from distlesion.files import atomic, read_csv, remove_folder, write_text
 from distlesion.runs import lock
-from distlesion.runs.folder import RunFolder
+from distlesion.runs.folder import RunFolder, read_json
 from distlesion.storage import Remote, locate
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("s3")]
@@ -131,11 +131,12 @@ def test_a_run_in_a_bucket_trains_resumes_predicts_and_evaluates(lesions, tmp_pa
     data, out, settings = (
         upload(lesions, "s3://bucket/whole/data"),
         "s3://bucket/whole/run",
-        [*TINY, "compute.ray=false", "report.explained=0"],
+        [*TINY, "compute.ray=false", "report.explained=4"],
     )
     local = distlesion.train("demo", lesions, tmp_path / "run", settings).path
     run = RunFolder(distlesion.train("demo", f"{data}/metadata.csv", out, settings).path)
     assert run.predictions.read_bytes() == (local / "predictions.csv").read_bytes()
+    assert read_json(run.metrics)["heat"]["images"]
     assert main(["train", "demo", "--data", data, "--out", out, *settings]) == 0
     assert "nothing left to train" in capsys.readouterr().err
 

@@ -1,0 +1,105 @@
+"""Commands on a Ray of several nodes, which share only a real S3 server or one folder."""
+
+import re
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+import timm
+from cluster_support import Cluster, read_until, upload, wait_until
+from safetensors.torch import save_file
+from training_support import TINY
+
+import distlesion
+from distlesion.runs.folder import RunFolder
+
+pytestmark = pytest.mark.slow
+SETTINGS = [*TINY, "train.epochs=3", "train.epoch_size=320", "compute.threads=1", "report.explained=0"]
+
+
+@pytest.fixture(scope="module")
+def cluster(s3_environment):
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        cluster = Cluster(Path(folder), s3_environment)
+        try:
+            yield cluster
+        finally:
+            cluster.close()
+
+
+@pytest.fixture
+def workers(cluster):
+    """Starts those that are not running."""
+    return lambda *names: [cluster.add_worker(name) for name in names if name not in cluster.nodes]
+
+
+def test_a_job_outlives_a_node_and_predicts_as_an_undisturbed_run(cluster, workers, s3, lesions, tmp_path):
+    (tmp_path / "weights").mkdir()
+    save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "weights" / "test_resnet.safetensors")
+    data, weights = (
+        upload(lesions, "s3://bucket/job/data"),
+        upload(tmp_path / "weights", "s3://bucket/job/weights"),
+    )
+    run, settings = RunFolder("s3://bucket/job/run"), [*SETTINGS, "grid.pretrained=true"]
+    words = ["train", "demo", "--data", data, "--out", str(run.path), *settings, f"grid.weights={weights}"]
+    with cluster.submit("distlesion", *words) as job:
+        lines = read_until(job, "no worker node yet")
+        workers("first")
+        lines += read_until(job, "Training ...")
+        wait_until(run.network("test_resnet/soft").checkpoint.is_file)
+        first = psutil.Process(cluster.nodes["first"].pid).children(recursive=True)
+        (trainer,) = (process for process in first if "RayTrainWorker" in " ".join(process.cmdline()))
+        time.sleep(0.2)
+        trainer.suspend()  # so that it is still in mid-epoch once the third node is up
+        workers("second")
+        cluster.kill("first")
+        output = "".join(lines) + job.stdout.read()
+    assert job.returncode == 0 and "lost its worker" in output and "failed" not in output, output
+    epochs = Counter(re.findall(r"test_resnet/\w+ +epoch \d", output))
+    assert max(epochs.values()) == 1 and sum(key.endswith("epoch 3") for key in epochs) == 2
+
+    calm = [*settings, f"grid.weights={tmp_path}/weights", "compute.ray=false"]
+    undisturbed = distlesion.train("demo", lesions, tmp_path / "run", calm).path
+    assert run.predictions.read_bytes() == (undisturbed / "predictions.csv").read_bytes()
+    cache = cluster.folder / "second" / "cache"
+    assert len(list(cache.glob("arrays/*/*.arrow"))) == len(list(cache.glob("weights/*/*.safetensors"))) == 1
+    assert not list(cache.glob("*mirror/s3")) and not list((cluster.folder / "head").glob("cache/arrays/*/*"))
+    assert not list(run.path.glob(".*"))
+    assert s3["AWS_SECRET_ACCESS_KEY"] not in output + run.log.read_bytes().decode()
+
+
+def test_a_killed_driver_leaves_no_worker_writing(cluster, workers, lesions, tmp_path):
+    def trainers():
+        family = psutil.Process(cluster.nodes["second"].pid).children(recursive=True)
+        return [process for process in family if "RayTrainWorker" in " ".join(process.cmdline())]
+
+    def written():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.safetensors")}
+
+    workers("second")
+    words = ["train", "demo", "--data", lesions, "--out", tmp_path / "run", *SETTINGS, "train.epochs=1000"]
+    with cluster.run_on_head(*words) as driver:
+        read_until(driver, "epoch 1/1000")
+        (trainer,) = trainers()
+        driver.kill()
+    before = written()
+    assert not psutil.wait_procs([trainer], 30)[1]
+    assert before and written() == before
+
+
+def test_doctor_names_the_node_that_cannot_write_and_a_request_that_fits_none(cluster, workers):
+    workers("second")
+    cluster.add_worker("locked-out", AWS_SECRET_ACCESS_KEY="hunter2")
+    with cluster.run_on_head(
+        "doctor", "--out", "s3://bucket/doctor", "grid.pretrained=false", "compute.threads=2"
+    ) as doctor:
+        output = doctor.stdout.read()
+    cluster.kill("locked-out")
+    failed = [line.split(maxsplit=2)[1:] for line in output.splitlines() if line.startswith("FAILED")]
+    assert doctor.returncode == 2 and [name for name, _ in failed] == ["request", "storage"], output
+    assert "ask for fewer" in failed[0][1] and re.match(r"On \S+ \(\w+\): .*credentials", failed[1][1])
+    assert "3 nodes answered" in output and "hunter2" not in output
