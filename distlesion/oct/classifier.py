@@ -112,7 +112,7 @@ class CrossValidation:
             for pair in zip(self._train, self._held, strict=True)
         ]
         self._done, self.rounds, self._loss = 0, 0, np.inf
-        self.probabilities = np.empty(0)  # out of fold, at the best round
+        self.probabilities: np.ndarray = np.empty(0)  # out of fold, at the best round
 
     def boost(self, until: int | None = None) -> "CrossValidation":
         labels, weights = self.measured.labels, self.measured.weights

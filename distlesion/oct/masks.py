@@ -112,7 +112,7 @@ def _by_legend(image: Image.Image, oct: OctConfig) -> Masks:
         raise BadImage(
             "it names no structure; end its name with one, or say what its values mean in oct.legend"
         )
-    legend = {key.lower().lstrip("0") or "0": name for key, name in oct.legend.items()}
+    legend = {key.lower().lstrip("0") or "0": name or "" for key, name in oct.legend.items()}
     codes = np.asarray(image, np.int64)
     values, first, inverse = np.unique(
         codes if codes.ndim == 2 else codes[..., :3] @ [2**16, 2**8, 1],
@@ -120,12 +120,12 @@ def _by_legend(image: Image.Image, oct: OctConfig) -> Masks:
         return_inverse=True,
     )
     colours = np.asarray(image.convert("RGB")).reshape(-1, 3)[first].tolist()
-    meanings, strange = [], []
+    meanings, strange = list[str](), list[str]()
     for value, (red, green, blue) in zip(values.tolist(), colours, strict=True):
         colour = f"#{red:02x}{green:02x}{blue:02x}"
         keys = [str(value), colour] if codes.ndim == 2 else [colour, str(red) * (red == green == blue)]
-        meanings.append(next((legend[key] for key in keys if key in legend), None if value else BACKGROUND))
-        strange += keys[:1] if meanings[-1] is None else []
+        meanings.append(next((legend[key] for key in keys if key in legend), "" if value else BACKGROUND))
+        strange += keys[:1] if not meanings[-1] else []
     if strange:
         raise BadImage(
             f"oct.legend lacks its values {some(strange)}; add each as a structure, background or ignore"

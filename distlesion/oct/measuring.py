@@ -79,10 +79,10 @@ class Meter:
 def _compare(reading: Reading, pitch: Pitch, oct: OctConfig) -> dict[str, float]:
     row = {f"drawn {name}": value for name, value in measure_features(reading.drawn, pitch, oct).items()}
     for name in oct.structures:
-        shared = both = np.nan
+        shared = both = np.float64(np.nan)
         if (drawn := reading.drawn.get(name)) is not None:
             found = reading.masks[name] & (drawn >= 0)
-            shared, both = np.count_nonzero(found & (drawn > 0)), found.sum() + np.count_nonzero(drawn > 0)
+            shared, both = (found & (drawn > 0)).sum(), found.sum() + (drawn > 0).sum()
         row |= {f"shared {name}": float(shared), f"both {name}": float(both)}
     return row
 

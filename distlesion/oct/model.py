@@ -38,7 +38,7 @@ class OctModel:
         run.model.unlink(missing_ok=True)  # it must never describe other boosters
         for stale in run.path.glob("boosters/*.json"):
             stale.unlink()
-        for condition, booster in {None: self.booster, **self.versus}.items():
+        for condition, booster in [(None, self.booster), *self.versus.items()]:
             booster.feature_names = list(self.config.oct.features)
             write_text(_booster_file(run, self.classes, condition), booster.save_raw("json").decode())
         settings = {k: v for k, v in flatten(self.config).items() if k.startswith(("oct.", "split."))}

@@ -128,8 +128,9 @@ def draw_scan(
     # Light fades with depth, and faster below melanin.
     fading = np.maximum(depth - surface, 0) / rng.uniform(110, 170)
     fading += 0.012 * pitch.axial * masks["melanin"].cumsum(0)
-    blur = {"sigmaY": 0.45 / pitch.axial, "sigmaX": 0.55 / pitch.lateral}
-    signal = cv2.GaussianBlur(scatter * np.exp(-fading), (0, 0), **blur)
+    signal = cv2.GaussianBlur(
+        scatter * np.exp(-fading), (0, 0), 0.55 / pitch.lateral, sigmaY=0.45 / pitch.axial
+    )
     speckle = rng.standard_gamma(6, shape, np.float32) / 6  # as after averaging six frames
     amplitude = np.sqrt((signal + 0.008) * speckle) * rng.uniform(170, 215)
     return amplitude.clip(0, 255).astype(np.uint8), masks

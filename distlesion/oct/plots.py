@@ -30,7 +30,7 @@ class Swarm:
 
 def axis_for(values: np.ndarray, length: int) -> Axis:
     low, high = float(values.min()), float(values.max())
-    return Axis(_ticks(low, high, 0.0 if high > low else 1.0), length, ".4g")
+    return Axis(_ticks(low, high, 0.0 if high > low else 1.0), length, "g")
 
 
 def dots(xs: Sequence[float] | np.ndarray, ys: Sequence[float] | np.ndarray) -> str:
@@ -44,10 +44,11 @@ def beeswarm(title: str, features: dict[str, int], values: np.ndarray, effects: 
         xs, known = axis.place(effects[:, column]), np.isfinite(values[:, column])
         bins, ys = (xs // 4).astype(int), np.zeros(len(xs))
         for crowd in (np.flatnonzero(bins == each) for each in np.unique(bins)):
-            ys[crowd] = np.arange(len(crowd)) - (len(crowd) - 1) / 2
+            # In order of value, so that no shade hides another where many scans have one SHAP value.
+            ys[crowd[np.argsort(-values[crowd, column])]] = np.arange(len(crowd)) - (len(crowd) - 1) / 2
         ys = (ys * min(2.5, (ROW - 8) / 2 / max(1.0, ys.max()))).round(1)
         shades = np.full(len(xs), -1)
-        shades[known] = (stats.rankdata(values[known, column]) - 0.5) * SHADES // max(1, known.sum())
+        shades[known] = (stats.rankdata(values[known, column], "min") - 1) * SHADES // max(1, known.sum())
         rows[name] = {f"shade{n}": dots(xs[shades == n], ys[shades == n]) for n in np.unique(shades)}
     return Swarm(title, axis, rows)
 

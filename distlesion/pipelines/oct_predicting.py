@@ -14,7 +14,7 @@ from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.files import write_text
 from distlesion.inference.table import Predictions, check_destination
-from distlesion.oct.cases import explain_case
+from distlesion.oct.cases import Case, explain_case
 from distlesion.oct.classifier import Measured
 from distlesion.oct.explain import describe_classes
 from distlesion.oct.intake import Intake, read_data
@@ -41,7 +41,7 @@ def predict_scans(
     """Beside `out`, a page of the same name explains each scan."""
     model = OctModel.load(run)
     oct, page = model.config.oct, out and _check_outputs(out, config)
-    queries, cases = list_queries(images, oct, config, table), []
+    queries, cases = list_queries(images, oct, config, table), list[Case]()
     values, errors = np.full((len(queries), len(oct.features)), np.nan), [query.error for query in queries]
     read = model.meter(run, config.device).start() if any(query.scan for query in queries) else None
     with Display() as display:
@@ -73,7 +73,7 @@ def predict_scans(
         predictions = Predictions([query.image for query in queries], model.classes, found, errors)
         if out and page:
             columns = {
-                name: np.where(np.isnan(own), None, own).tolist()
+                name: [None if np.isnan(value) else value for value in own.tolist()]
                 for name, own in zip(oct.features, values.T, strict=True)
             }
             predictions.write(out, model.synthetic, file=[str(query.file) for query in queries], **columns)
