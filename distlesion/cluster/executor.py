@@ -43,7 +43,7 @@ class RayExecutor(Executor):
 
         def apply(batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             try:
-                result = ray.get(shared)(ray.get(references[batch["id"][0]]))
+                result: object = ray.get(shared)(ray.get(references[batch["id"][0]]))
             except (UserError, OSError) as error:  # Ray Data would bury its message
                 result = error
             return {"result": np.array([cloudpickle.dumps(result)], object)}

@@ -142,8 +142,12 @@ class RunFolder:
 
     @property
     def seconds(self) -> float:
-        """The time that all commands have spent on this run."""
-        return read_json(self.stamp).get("seconds", 0.0) if self.stamp.is_file() else 0.0
+        """The time that all commands have spent on this run. Format 1 may have it only in its results."""
+        stamp = read_json(self.stamp) if self.stamp.is_file() else {}
+        if "seconds" not in stamp and self.metrics.is_file():
+            with suppress(KeyError, UserError):
+                return read_json(self.metrics)["run"]["seconds"]
+        return stamp.get("seconds", 0.0)
 
     def write_seconds(self, seconds: float) -> None:
         """It is called after each epoch, so this is also where a command learns that it has lost its lock."""

@@ -32,7 +32,9 @@ def start_cohort(
     prepare_device(device, cohort.threads)
     task = cohort.units[0].task(cohort.units[0], corpus, device)
     return task, [
-        Learner(unit, task, run and run.network(unit.name), unit.name in cohort.compiled, cohort.parts)
+        Learner(
+            unit, task, run.network(unit.name) if run else None, unit.name in cohort.compiled, cohort.parts
+        )
         for unit in (_with_weights_here(unit, corpus) for unit in cohort.units)
     ]
 

@@ -100,6 +100,7 @@ class Cluster:
             "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_worker_niceness": "0",
             "RAY_health_check_period_ms": "500",
+            "RAY_raylet_start_wait_time_s": "120",
             "http_proxy": f"http://127.0.0.1:{closed}",  # for the head's questions to cloud metadata
             "no_proxy": ",".join(["127.0.0.1", "localhost", *self._hosts]),
         }

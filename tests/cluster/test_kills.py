@@ -1,0 +1,46 @@
+"""A local run, with a Ray of its own, is killed again and again."""
+
+import random
+import re
+import subprocess
+import time
+
+import psutil
+import pytest
+from cluster_support import BIN, read_until, wait_until
+from test_local_ray import is_running
+from training_support import TINY
+
+import distlesion
+
+pytestmark = pytest.mark.slow
+EPOCHS = 10
+SETTINGS = [*TINY, f"train.epochs={EPOCHS}", "train.epoch_size=96", "compute.threads=1", "compute.cpus=1"]
+SETTINGS += ["compute.device=cpu", "report.explained=0"]
+
+
+def test_three_kills_cost_at_most_an_epoch_each(lesions, tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    here = [*SETTINGS, "compute.ray=false"]
+    whole = distlesion.train("demo", lesions, tmp_path / "whole", here).path
+    command = [BIN / "distlesion", "train", "demo", "--data", lesions, "--out", tmp_path / "run", *SETTINGS]
+    moments, outputs = random.Random(0), []
+    for _ in range(3):
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as driver:
+            lines = read_until(driver, "soft   epoch")
+            children = psutil.Process(driver.pid).children(recursive=True)
+            time.sleep(moments.uniform(0, 0.6))
+            driver.kill()
+            wait_until(lambda children=children: not any(map(is_running, children)), 90)
+            outputs.append("".join(lines) + driver.stdout.read())
+    capsys.readouterr()
+    run = distlesion.train("demo", lesions, tmp_path / "run", here).path
+    outputs.append(capsys.readouterr().err)
+
+    # An epoch is told of once it is saved. None comes twice, so only the one under way was ever repeated.
+    for member in ("plain", "soft"):
+        told = [[int(n) for n in re.findall(rf"/{member} +epoch (\d+)/", output)] for output in outputs]
+        epochs = [epoch for part in told for epoch in part]
+        assert told[0] and told[-1] and epochs == sorted(set(epochs)) and epochs[-1] == EPOCHS
+    assert (run / "predictions.csv").read_bytes() == (whole / "predictions.csv").read_bytes()
+    assert not list(run.rglob(".*.partial"))
