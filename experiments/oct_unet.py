@@ -3,7 +3,7 @@
     python experiments/oct_unet.py RECIPE DATA OUT [KEY=VALUE ...]
 
 OUT gets features.csv, which `distlesion train` takes as data, and agreement.json. If DATA is `phantoms`, it
-generates 168 scans of the paper's 384x1000 pixels, at 0.5 micrometres.
+generates 126 scans of the paper's 384x1000 pixels, at 0.5 micrometres.
 """
 
 import json
