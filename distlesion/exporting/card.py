@@ -95,9 +95,9 @@ def _scores(metrics: Json) -> list[str]:
     for name in metrics["classes"]:
         rows[f"Recall of {_text(name)}"] = lambda own, name=name: decimal(own["per_class"][name]["recall"])  # type: ignore[misc]
     if any("calibration" in own for own in columns.values()):
-        rows["Calibration error"] = lambda own: decimal(own["calibration"]["error"])
+        rows["Calibration error"] = lambda own: decimal(own.get("calibration", {}).get("error"))
     for key in ("sensitivity", "specificity") if any(own.get("referral") for own in columns.values()) else ():
-        rows[f"Referral {key}"] = lambda own, key=key: _interval((own["referral"] or {}).get(key))  # type: ignore[misc]
+        rows[f"Referral {key}"] = lambda own, key=key: _interval((own.get("referral") or {}).get(key))  # type: ignore[misc]
     note = "In brackets are 95% intervals from a bootstrap over groups. Validation rows helped to make "
     note += "the model, so their scores are optimistic."
     if not metrics["pruned"]:

@@ -41,6 +41,7 @@ def export_scans(run: RunFolder, export: ExportFolder, display: Display) -> dict
         for scan in map(_speckled_layers, SIZES[1:]):
             differences.append(check_close("masks", special.expit(ours(scan)), special.expit(theirs(scan))))
     scores = {part: trained[part] for part in ("validation", "test")}
+    scores["test"].pop("subgroups", None)  # they name clinics, and a small one tells a patient's diagnosis
     return scores | {"pruned": False, "difference": max(differences), "features": list(features)}
 
 
