@@ -24,7 +24,7 @@ MIN_DETAIL = 0.5  # correlation
 GRAIN_SIDE = 128
 MIN_GRAIN = 0.2
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def find_copies(pictures: Sequence[Fingerprint], work: Workspace) -> list[Pair]:
@@ -53,7 +53,7 @@ def alike_pairs(thumbnails: Sequence[np.ndarray], work: Workspace) -> list[Pair]
 def _near(thumbnails: Sequence[np.ndarray], work: Workspace) -> list[Pair]:
     """Pairs with nearly the same signature, closest first."""
     chunks = work.chunks("Finding copies", thumbnails, 2048)
-    signatures = np.concatenate([_signatures(np.stack(chunk)) for chunk in chunks])
+    signatures = np.concatenate([signatures_of(np.stack(chunk)) for chunk in chunks])
     # The search is approximate (eps), which keeps it fast. It reliably finds a neighbour that is much
     # nearer than the rest, as a copy is.
     distances, nearest = KDTree(signatures).query(
@@ -67,26 +67,26 @@ def _near(thumbnails: Sequence[np.ndarray], work: Workspace) -> list[Pair]:
 def _alike(thumbnails: Sequence[np.ndarray], pairs: Sequence[Pair]) -> np.ndarray:
     """Whether each pair agrees in colour, at every pixel and in fine detail."""
     first, second = (np.stack([thumbnails[i] for i in side]) for side in zip(*pairs, strict=True))
-    grey, other = first @ _LUMA, second @ _LUMA
+    grey, other = first @ LUMA, second @ LUMA
     copies = np.zeros(len(first), bool)
     for turn in range(8):
-        turned = _turn(other, turn)
+        turned = turned_by(other, turn)
         close = np.flatnonzero(np.abs(grey - turned).max(axis=(1, 2)) <= MAX_PIXEL)
         if close.size:
-            difference = first[close].astype(np.float32) - _turn(second[close], turn)
+            difference = first[close].astype(np.float32) - turned_by(second[close], turn)
             colour = np.sqrt(np.square(difference).mean(axis=(1, 2, 3)))
             copies[close] |= (colour <= MAX_COLOUR) & (_detail(grey[close], turned[close]) >= MIN_DETAIL)
     return copies
 
 
-def _turn(stack: np.ndarray, turn: int) -> np.ndarray:
+def turned_by(stack: np.ndarray, turn: int) -> np.ndarray:
     return np.rot90(stack[:, ::-1] if turn >= 4 else stack, turn, axes=(1, 2))
 
 
-def _signatures(thumbnails: np.ndarray) -> np.ndarray:
+def signatures_of(thumbnails: np.ndarray) -> np.ndarray:
     """The strengths of the lowest frequencies, in a form that mirroring and turning do not change."""
     strengths = (
-        np.abs(fft.dctn(thumbnails @ _LUMA, axes=(1, 2), norm="ortho")[:, :6, :6]) / thumbnails.shape[1]
+        np.abs(fft.dctn(thumbnails @ LUMA, axes=(1, 2), norm="ortho")[:, :6, :6]) / thumbnails.shape[1]
     )
     swapped = strengths.transpose(0, 2, 1)
     ordered = np.where(np.tri(6, dtype=bool), np.maximum(strengths, swapped), np.minimum(strengths, swapped))
@@ -113,7 +113,9 @@ def _shared_grain(first: Image.Image, second: Image.Image) -> list[float]:
     grey, other = (
         np.asarray(image.resize(size, Image.Resampling.BICUBIC), np.float32) for image in (first, second)
     )
-    other = min((_turn(other[None], turn)[0] for turn in range(8)), key=lambda t: np.square(grey - t).sum())
+    other = min(
+        (turned_by(other[None], turn)[0] for turn in range(8)), key=lambda t: np.square(grey - t).sum()
+    )
     # Look-alikes share their outlines, so those are left out.
     plain = ndimage.morphological_gradient(ndimage.uniform_filter(grey, 3), 7) < 25
     a, b = (np.clip(g - ndimage.uniform_filter(g, 5), -2, 2)[plain] for g in (grey, other))

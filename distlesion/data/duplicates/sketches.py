@@ -10,7 +10,7 @@ import numpy as np
 from scipy import fft
 from scipy.spatial import KDTree
 
-from distlesion.data.duplicates.copies import _LUMA, MAX_SIGNATURE, NEIGHBOURS, _signatures, _turn
+from distlesion.data.duplicates.copies import LUMA, MAX_SIGNATURE, NEIGHBOURS, signatures_of, turned_by
 
 FREQUENCIES = 16
 SKETCH = np.dtype([("sha256", "V32"), ("strengths", "<f2", 36), ("signs", "u1", FREQUENCIES**2 // 8)])
@@ -24,7 +24,7 @@ def sketch(thumbnails: Mapping[str, np.ndarray]) -> np.ndarray:
     sketches["sha256"] = np.frombuffer(bytes.fromhex("".join(thumbnails)), "V32")
     for start in range(0, len(pictures), CHUNK):
         stack, own = np.stack(pictures[start : start + CHUNK]), sketches[start : start + CHUNK]
-        own["strengths"], own["signs"] = _signatures(stack), np.packbits(_waves(stack @ _LUMA) > 0, axis=1)
+        own["strengths"], own["signs"] = signatures_of(stack), np.packbits(_waves(stack @ LUMA) > 0, axis=1)
     return sketches
 
 
@@ -35,7 +35,7 @@ def find_originals(thumbnails: Mapping[str, np.ndarray], sketches: np.ndarray) -
     for start in range(0, len(digests) if len(sketches) else 0, CHUNK):
         stack = np.stack([thumbnails[digest] for digest in digests[start : start + CHUNK]])
         distances, nearest = tree.query(
-            _signatures(stack), NEIGHBOURS, eps=2, distance_upper_bound=MAX_SIGNATURE
+            signatures_of(stack), NEIGHBOURS, eps=2, distance_upper_bound=MAX_SIGNATURE
         )
         rows, ranks = np.nonzero(np.isfinite(distances))
         candidates = sketches[nearest[rows, ranks]]
@@ -47,9 +47,9 @@ def find_originals(thumbnails: Mapping[str, np.ndarray], sketches: np.ndarray) -
 
 def agreement(thumbnails: np.ndarray, sketches: np.ndarray) -> np.ndarray:
     """Of each thumbnail with its sketch, under the mirroring or turn that suits it best."""
-    signs, grey = np.unpackbits(sketches["signs"], axis=1) * 2.0 - 1, thumbnails @ _LUMA
+    signs, grey = np.unpackbits(sketches["signs"], axis=1) * 2.0 - 1, thumbnails @ LUMA
     # Recompression flips the signs of faint waves, and look-alikes share strong ones: neither may rule.
-    turned = (_waves(_turn(grey, turn)).clip(-3, 3) for turn in range(8))
+    turned = (_waves(turned_by(grey, turn)).clip(-3, 3) for turn in range(8))
     return np.max([(own * signs).sum(1) / (np.abs(own).sum(1) + 10) for own in turned], axis=0)
 
 
