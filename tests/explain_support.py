@@ -1,13 +1,16 @@
-"""One tiny run with a segmenter, folds, two heads and patient fields, and markup in its names."""
+"""Tiny runs that the tests of heat maps, `evaluate`, `export` and `serve` share. None may change them."""
 
 import functools
 import shutil
 
 import numpy as np
 from PIL import Image
+from training_support import TINY
 
 import distlesion
 from distlesion.files import read_csv, write_csv
+from distlesion.oct import phantoms
+from distlesion.oct.features import Pitch
 
 CLASS = "<u id=planted>ragged"
 FILE = "<img id=planted src=x onerror=alert(1)>.jpg"
@@ -25,11 +28,16 @@ SETTINGS = [
     *("segment.batch_size=8", "segment.lr=0.02", "metadata.batch_size=8", "metadata.epochs=3"),
     f"refer.classes=['{CLASS}']",
 ]
+PLAIN = [*TINY, "compute.ray=false", "compute.device=cpu", "compute.threads=1", "report.explained=4"]
+OCT = [
+    *("compute.ray=false", "compute.cpus=1", "train.epochs=1", "train.epoch_size=400", "train.lr=0.03"),
+    *("oct.unet.depth=2", "oct.unet.crop_height=48", "oct.unet.crop_width=16", "train.precision=fp32"),
+]
 
 
 @functools.cache
 def trained(lesions):
-    """The run's folder and its data's."""
+    """A segmenter, folds, two heads, patient fields and markup in a class's name. Returns its data too."""
     data = shutil.copytree(lesions, lesions.with_name("marked-up"), dirs_exist_ok=True)
     (data / "masks").mkdir()
     rows, rng = read_csv(data / "metadata.csv"), np.random.default_rng(0)
@@ -41,3 +49,16 @@ def trained(lesions):
         row["dx"] = CLASS if row["dx"] == "synthetic_ragged" else row["dx"]
     write_csv(data / "metadata.csv", list(rows[0]), [list(row.values()) for row in rows])
     return distlesion.train("isic2019-small", data, data.with_name("marked-up-run"), SETTINGS).path, data
+
+
+@functools.cache
+def trained_plainly(lesions):
+    return distlesion.train("demo", lesions, lesions.with_name("plain-run"), PLAIN).path
+
+
+@functools.cache
+def trained_on_scans(beside):
+    """The run's folder and its data's."""
+    conditions = {"normal": phantoms.Condition((8, 1), (35, 4)), CLASS: phantoms.Condition((22, 2), (35, 4))}
+    data = phantoms.write_phantoms(beside.with_name("scans"), 12, 1, (64, 48), Pitch(1.5, 2), conditions)
+    return distlesion.train("demo-oct", data, data.with_name("scans-run"), OCT).path, data

@@ -6,21 +6,21 @@ import shutil
 import numpy as np
 import pytest
 from browser_support import broken_images, chromium, visit
+from explain_support import PLAIN, trained_plainly
 from PIL import Image
-from training_support import TINY
 
 import distlesion
 from distlesion import UserError
 from distlesion.cli import main
 from distlesion.data.synthetic import write_lesions
 from distlesion.files import read_csv, write_csv
-
-SETTINGS = [*TINY, "compute.ray=false", "compute.device=cpu", "compute.threads=1", "report.explained=4"]
+from distlesion.pipelines import evaluating
+from distlesion.pipelines.outside import leave_out_seen
 
 
 @pytest.fixture(scope="module")
-def run(lesions, tmp_path_factory):
-    return distlesion.train("demo", lesions, tmp_path_factory.mktemp("evaluate") / "run", SETTINGS).path
+def run(lesions):
+    return trained_plainly(lesions)
 
 
 @pytest.fixture
@@ -87,12 +87,24 @@ def test_real_images_are_announced_and_can_be_left_out(run, outside, tmp_path):
         assert ("data:image" in page) == ("holds patient images" in page) == (not settings)
 
 
-def test_turning_images_off_rewrites_a_finished_runs_report(run, lesions, tmp_path):
-    copy = shutil.copytree(run, tmp_path / "run")
+def test_turning_images_off_rewrites_a_report_and_keeps_the_time_of_format_1(run, lesions, tmp_path):
+    copy, before = shutil.copytree(run, tmp_path / "run"), json.loads((run / "metrics.json").read_text())
+    (copy / "run.json").write_text('{"format": 1}')
+    (copy / "metrics.json").write_text(json.dumps(before | {"run": before["run"] | {"seconds": 5000}}))
     assert "data:image" in (copy / "report.html").read_text()
-    after = distlesion.train("demo", lesions, copy, [*SETTINGS, "report.images=false"]).metrics
+    after = distlesion.train("demo", lesions, copy, [*PLAIN, "report.images=false"]).metrics
     assert "data:image" not in (copy / "report.html").read_text()
-    assert after["test"] == json.loads((run / "metrics.json").read_text())["test"]
+    assert after["test"] == before["test"] and after["run"]["seconds"] > 5000
+
+
+def test_an_image_that_is_lost_midway_gets_no_made_up_answer(run, outside, tmp_path, monkeypatch):
+    def lose_one(found, *rest):
+        found.samples[0].path.unlink()
+        return leave_out_seen(found, *rest)
+
+    monkeypatch.setattr(evaluating, "leave_out_seen", lose_one)
+    with pytest.raises(UserError, match="changed after it was checked"):
+        distlesion.evaluate(run, outside, tmp_path / "out")
 
 
 def test_classes_join_by_name_or_label_map(run, outside, tmp_path):
@@ -112,6 +124,7 @@ def test_classes_join_by_name_or_label_map(run, outside, tmp_path):
 
 
 def test_it_replaces_only_its_own_files(run, outside, tmp_path):
+    (outside / "metrics.json").write_text("[1, 2]")
     for precious in (shutil.copytree(run, tmp_path / "run"), outside, outside / "metadata.csv"):
         with pytest.raises(UserError, match="choose another --out"):
             distlesion.evaluate(run, outside, precious)

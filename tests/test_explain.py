@@ -243,6 +243,7 @@ def test_the_ensembles_map_follows_the_class_and_the_patient(run, data):
 def test_predict_explains_on_pages_that_replace_only_their_own(run, data, tmp_path, monkeypatch):
     monkeypatch.setattr(explaining, "PAGE_IMAGES", 2)
     files, out = sorted(data.glob("images/*"))[:5], tmp_path / "p.csv"
+    (tmp_path / "p.html").write_text(" " * 20_000 + "<!-- written by distlesion predict -->")  # as for OCT
     distlesion.predict(run, files, out, explain=True)
     pages = [tmp_path / f"p{part}.html" for part in ("", ".page2", ".page3")]
     assert [page.read_text().count('alt="The image"') for page in pages] == [2, 2, 1]

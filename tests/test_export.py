@@ -10,10 +10,8 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from explain_support import trained_on_scans, trained_plainly
 from test_isic2019 import SETTINGS, annotated, reported_test_rows  # noqa: F401
-from test_oct_pipeline import TINY as TINY_OCT
-from test_oct_pipeline import write as write_scans
-from training_support import TINY
 
 import distlesion
 from distlesion import UserError
@@ -72,8 +70,7 @@ def old_run(lesions, tmp_path_factory):
     def only(content, *keys):
         return {key: content[key] for key in keys}
 
-    settings = [*TINY, "compute.ray=false", "compute.threads=1", "train.epochs=1", "report.explained=0"]
-    run = distlesion.train("demo", lesions, tmp_path_factory.mktemp("old") / "run", settings).path
+    run = shutil.copytree(trained_plainly(lesions), tmp_path_factory.mktemp("old") / "run")
     model = only(read_json(run / "model.json"), "classes", "networks", "synthetic")
     for saved in model["networks"]:
         del saved["steps"], saved["encoder"]
@@ -261,16 +258,17 @@ def test_a_run_of_format_1_predicts_and_exports(old_run, pruned, lesions, tmp_pa
     assert ours.referrals is theirs.referrals is None
 
 
-def test_an_oct_export_measures_and_classifies_as_its_run_does(tmp_path):
-    data = write_scans(tmp_path / "data")
-    run = distlesion.train("demo-oct", data, tmp_path / "run", TINY_OCT).path
+def test_an_oct_export_measures_and_classifies_as_its_run_does(lesions, tmp_path):
+    run, data = trained_on_scans(lesions)
     distlesion.export(run, out := tmp_path / "model")
+    content = b"".join(file.read_bytes() for file in out.glob("*.*"))
+    assert b"subgroups" not in content and bytes(data) not in content
     scans, table = sorted(data.glob("images/*"))[::8], next(data.glob("*.csv"))
     loaded = imports_of("predict", out, *scans, "--metadata", table, "--out", tmp_path / "ours.csv")
     assert not loaded & {"torch", "ray"}
     distlesion.predict(run, scans, tmp_path / "theirs.csv", metadata=table)
     for ours, theirs in zip(read_csv(tmp_path / "ours.csv"), read_csv(tmp_path / "theirs.csv"), strict=True):
-        for name in ("Normal", "sc_thickness"):
+        for name in ("normal", "sc_thickness"):
             assert float(ours[name]) == pytest.approx(float(theirs[name]), rel=0.001, abs=0.001)
     stated = read_json(run / "metrics.json")["test"]["confusion"]
     assert distlesion.evaluate(out, data, tmp_path / "scores")["test"]["confusion"] == stated

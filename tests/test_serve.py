@@ -18,16 +18,15 @@ import numpy as np
 import psutil
 import pytest
 from browser_support import broken_images, chromium, visit
-from explain_support import CLASS, FILE, trained
+from explain_support import CLASS, FILE, trained, trained_on_scans
 from PIL import Image
 from playwright.sync_api import expect
 
 import distlesion
 from distlesion.cli import main
+from distlesion.explain.explainer import Explainer
 from distlesion.files import read_csv
 from distlesion.inference.folder import model_folder
-from distlesion.oct import phantoms
-from distlesion.oct.features import Pitch
 from distlesion.schema import ServeConfig
 from distlesion.serving import uploads
 from distlesion.serving.access import TOKEN_VARIABLE
@@ -76,25 +75,9 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def oct_run(tmp_path_factory):
-    conditions = {"normal": phantoms.Condition((8, 1), (35, 4)), CLASS: phantoms.Condition((22, 2), (35, 4))}
-    data = phantoms.write_phantoms(
-        tmp_path_factory.mktemp("oct") / "data", 12, 1, (64, 48), Pitch(1.5, 2), conditions
-    )
-    settings = [
-        "compute.ray=false",
-        "compute.cpus=1",
-        "train.epochs=1",
-        "train.epoch_size=400",
-        "train.lr=0.03",
-    ]
-    settings += [
-        "oct.unet.depth=2",
-        "oct.unet.crop_height=48",
-        "oct.unet.crop_width=16",
-        "train.precision=fp32",
-    ]
-    return distlesion.train("demo-oct", data, data.parent / "run", settings).path, min(data.glob("images/*"))
+def oct_run(lesions):
+    run, data = trained_on_scans(lesions)
+    return run, min(data.glob("images/*"))
 
 
 def post(client, *images, explain=False, name="a.jpg", headers=None, **fields):
@@ -149,6 +132,15 @@ def test_bad_uploads_get_a_sentence_and_a_4xx(client, photo):
         (client.post("api/predict", content=start + good, headers=form), 400, "cut short"),
     ]:
         assert (response.status_code, words in response.json()["detail"]) == (status, True), response.text
+
+
+def test_a_fault_of_the_model_is_a_sentence_too(client, photo, monkeypatch):
+    def fail(*_):
+        raise distlesion.UserError("It has no map.")
+
+    monkeypatch.setattr(Explainer, "__call__", fail)
+    response = post(client, photo.read_bytes(), explain=True)
+    assert (response.status_code, response.json()) == (500, {"detail": "It has no map."})
 
 
 def test_a_stalled_upload_gives_up_its_place(client, monkeypatch):

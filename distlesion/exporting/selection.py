@@ -10,11 +10,11 @@ from distlesion.ensemble.pruning import Pool, prune
 from distlesion.ensemble.trust import Trust, fit_trust
 from distlesion.errors import UserError
 from distlesion.inference.model import SavedModel
-from distlesion.pipelines.ensembling import MemberPredictions, weigh
 from distlesion.reporting.intervals import Bootstrap, interval
 from distlesion.reporting.metrics import measure
 from distlesion.reporting.trust import measure_trust
 from distlesion.runs.folder import RunFolder
+from distlesion.runs.members import MemberPredictions, weigh
 from distlesion.runs.predictions import ONE_VIEW
 from distlesion.runs.resume import saved_config
 from distlesion.training.costs import estimate

@@ -1,9 +1,7 @@
 """From the members' saved predictions to weights and scores. Nothing is trained here."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,9 @@ from distlesion.reporting.gains import dice_of, gains_over
 from distlesion.reporting.metrics import measure
 from distlesion.reporting.summary import Rows, summarise
 from distlesion.reporting.trust import measure_trust
-from distlesion.runs.folder import RunFolder, read_json
-from distlesion.runs.predictions import read_by_image, read_predictions
+from distlesion.runs.folder import RunFolder
+from distlesion.runs.members import MemberPredictions, weigh
+from distlesion.runs.predictions import read_by_image
 from distlesion.training.units import LesionSegmenter, Unit
 
 
@@ -29,48 +28,6 @@ class Outcome:
     probabilities: dict[str, np.ndarray]  # the final model's, for those rows, calibrated
     trust: Trust
     unfamiliarity: dict[str, np.ndarray | None]
-
-
-class MemberPredictions:
-    """Under k-fold, a member is its folds' mean on test rows, and elsewhere the fold that left it out."""
-
-    def __init__(self, units: Sequence[Unit], split: Split, run: RunFolder) -> None:
-        self._run, self._folds = run, defaultdict(list)
-        for unit in units:
-            for member in unit.members:
-                self._folds[member].append(unit)
-        self._held_out = {fold: split.part("validation", fold) for fold in split.folds}
-        self.members = list(self._folds)
-        self.results = [read_json(run.network(unit.name).result) for unit in units]
-        self.rows = {
-            "validation": [row for part in self._held_out.values() for row in part],
-            "test": split.part("test"),
-        }
-
-    def read(self, part: str, variant: str = "") -> np.ndarray:
-        """(members, rows, classes)"""
-        return self._gather(part, lambda path, images, head: read_predictions(path, images, head, variant))
-
-    def unfamiliarity(self, part: str) -> np.ndarray | None:
-        """(members, rows), unless a network was saved without it."""
-
-        def read(path: Path, images: list[str], _head: str) -> np.ndarray:
-            scores = read_by_image(path, "unfamiliarity")
-            return np.array([scores[image] for image in images])
-
-        return self._gather(part, read) if all(own.get("familiarity") for own in self.results) else None
-
-    def _gather(self, part: str, read: Callable[[Path, list[str], str], np.ndarray]) -> np.ndarray:
-        def of(member: Member, unit: Unit) -> np.ndarray:
-            images = [row.image for row in (self.rows[part] if part == "test" else self._held_out[unit.fold])]
-            return read(self._run.network(unit.name).predictions, images, member.head)
-
-        folds = ([of(member, unit) for unit in units] for member, units in self._folds.items())
-        return np.stack([np.mean(own, 0) if part == "test" else np.concatenate(own) for own in folds])
-
-
-def weigh(weights: np.ndarray, scores: np.ndarray | None) -> np.ndarray | None:
-    return None if scores is None else weights @ scores
 
 
 def ensemble_units(units: Sequence[Unit], split: Split, run: RunFolder) -> Outcome:

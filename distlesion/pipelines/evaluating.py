@@ -10,6 +10,7 @@ from distlesion.data.audit import audit
 from distlesion.data.fields import absent_fields, patient_fields
 from distlesion.data.reader import read_manifest
 from distlesion.display import Display
+from distlesion.errors import UserError
 from distlesion.inference.prediction import Predictor
 from distlesion.pipelines.intake import check_files
 from distlesion.pipelines.outside import check_folder, join_classes, leave_out_seen
@@ -36,5 +37,8 @@ def evaluate_images(
             display.say(outside.notes[-1])
         files, progress = [sample.path for sample in outside.samples], partial(display.progress, "Predicting")
         predictions = model.predict(files, fields, progress)
+    for file, error in zip(files, predictions.errors, strict=True):
+        if error:
+            raise UserError(f"{file} changed after it was checked ({error}); run this again.")
     synthetic = model.synthetic or found.synthetic
     return save_evaluation(out, run, outside, predictions, synthetic, config.report, data)

@@ -23,12 +23,12 @@ from distlesion.explain.pictures import data_uri, paint, photo
 from distlesion.explain.section import HeatSection, Subject, draw_sample, summarise_heat
 from distlesion.files import write_text
 from distlesion.inference.model import SavedNetwork
+from distlesion.inference.table import Predictions, check_page, is_our_page
 from distlesion.reporting.pages import render_page
 
 if TYPE_CHECKING:
     from distlesion.data.audit import Audit
     from distlesion.inference.prediction import Predictor
-    from distlesion.inference.table import Predictions
     from distlesion.pipelines.ensembling import Outcome
     from distlesion.pipelines.stages import Stages
     from distlesion.runs.folder import RunFolder
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 
 REPORT_SIDE, PAGE_SIDE = 200, 400  # of the pictures
 PAGE_IMAGES = 200
-_OUR_PAGE = b"<!-- written by distlesion predict -->"
 
 
 def explain_run(
@@ -106,8 +105,7 @@ def heat_pages(out: Path | None, images: int) -> list[Path]:
         out.with_name(f"{stem}{f'.page{n + 1}' * bool(n)}.html") for n in range(-(-images // PAGE_IMAGES))
     ]
     for page in pages:
-        if page.exists() and not _is_ours(page):
-            raise UserError(f"{page} exists and was not written by `predict`; choose another --out.")
+        check_page(page)
     return pages
 
 
@@ -120,7 +118,7 @@ def explain_files(
 ) -> None:
     explainer, referrals, answers = Explainer(predictor), predictions.referrals, predictions.predictions
     for stale in pages[0].parent.iterdir():
-        if re.fullmatch(rf"{re.escape(pages[0].stem)}\.page\d+\.html", stale.name) and _is_ours(stale):
+        if re.fullmatch(rf"{re.escape(pages[0].stem)}\.page\d+\.html", stale.name) and is_our_page(stale):
             stale.unlink()
     with Display() as display:
         for number, page in enumerate(pages):
@@ -156,10 +154,3 @@ def _read(file: Path) -> bytes:
         return read_file(file)
     except BadImage as error:
         raise UserError(f"{file} changed after it was predicted ({error}); run this again.") from None
-
-
-def _is_ours(page: Path) -> bool:
-    if not page.is_file():
-        return False
-    with page.open("rb") as file:
-        return _OUR_PAGE in file.read(4096)

@@ -1,35 +1,30 @@
 """An outside test set: its classes joined to a model's, and the images that the model has seen left out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from distlesion.data.audit import Audit
 from distlesion.data.duplicates.scan import known_thumbnails
 from distlesion.data.duplicates.sketches import find_originals, sketch
 from distlesion.data.duplicates.workspace import workspace
-from distlesion.data.manifest import Manifest, Sample
+from distlesion.data.manifest import Manifest
 from distlesion.data.names import some
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.inference.folder import ExportFolder
+from distlesion.reporting.evaluation import Outside
 from distlesion.reporting.wording import counted
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.runs.sketches import read_sketches
 
 
-@dataclass(frozen=True)
-class Outside:
-    samples: list[Sample]
-    groups: list[str]
-    seen: dict[str, str]  # each image that was left out, and the run's image that it or its group repeats
-    notes: list[str]
-    synthetic: bool
-
-
 def check_folder(out: Path) -> None:
     """An evaluation may replace an earlier one, and nothing else."""
-    earlier = (out / "metrics.json").is_file() and "left_out" in read_json(out / "metrics.json")
+    try:
+        earlier = "left_out" in read_json(out / "metrics.json")
+    except (OSError, UserError):
+        earlier = False
     if out.is_file() or (not earlier and any(not path.name.startswith(".") for path in out.glob("*"))):
         raise UserError(f"{out} is not empty and was not written by `evaluate`; choose another --out.")
 
@@ -67,8 +62,8 @@ def leave_out_seen(found: Audit, run: RunFolder, display: Display) -> Outside:
     notes = []
     if seen:
         notes.append(
-            f"{counted(len(seen), 'image')} repeat the run's training or validation images, or share a "
-            f"lesion or patient with one that does, and are left out: {some(list(seen))}."
+            "Left out for repeating a training or validation image, or sharing a lesion or patient with one "
+            f"that does: {counted(len(seen), 'image')} ({some(list(seen))})."
         )
     if isinstance(run, ExportFolder) and not (used and (new or seen)):
         notes.append(

@@ -1,20 +1,29 @@
 """What `evaluate` writes, for any method: predictions.csv, report.html, its tables and metrics.json."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import distlesion
+from distlesion.data.manifest import Sample
 from distlesion.files import write_text
 from distlesion.inference.table import Predictions
-from distlesion.pipelines.outside import Outside
 from distlesion.reporting.assessment import assess, page_values
 from distlesion.reporting.pages import render_page
 from distlesion.reporting.scored import Scored
 from distlesion.reporting.tables import write_report_tables
 from distlesion.runs.folder import RunFolder, read_json, write_json
 from distlesion.schema import ReportConfig
+
+
+@dataclass(frozen=True)
+class Outside:
+    samples: list[Sample]
+    groups: list[str]
+    seen: dict[str, str]  # each image that was left out, and the run's image that it or its group repeats
+    notes: list[str]
+    synthetic: bool
 
 
 def save_evaluation(

@@ -13,6 +13,7 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
 import distlesion
+from distlesion.errors import UserError, printable
 from distlesion.serving.access import check_token, is_local
 from distlesion.serving.messages import Answer, Answers, Model, Refusal
 from distlesion.serving.uploads import IMAGES, Upload, read_form
@@ -95,6 +96,10 @@ def create_app(service: Service, token: str | None) -> FastAPI:
         inline = " 'unsafe-inline'" * (request.url.path == "/docs")  # Swagger UI needs it
         response.headers.update(_HEADERS | {"Content-Security-Policy": _POLICY.format(inline)})
         return response
+
+    @app.exception_handler(UserError)
+    async def failed(_request: Request, error: UserError) -> Response:
+        return JSONResponse({"detail": printable(str(error))}, 500)
 
     app.include_router(api)
     app.mount("/static", StaticFiles(directory=STATIC))
