@@ -2,7 +2,7 @@
 # Every stage of isic2019, sized for HAM10000 on two CPU cores.
 data: {size: 128, crop: 0.875, crop_borders: true, shades_of_grey: true, isic_classes: merged}
 split: {protocol: kfold, folds: 3}
-segment: {enabled: true, size: 64, width: 8, depth: 3, epochs: 4, epoch_size: 5600, lr: 0.005, margin: 0.25}
+segment: {enabled: true, size: 48, width: 8, depth: 3, epochs: 4, epoch_size: 5600, lr: 0.005, margin: 0.4}
 grid:
   backbones: [tf_efficientnet_b0.ns_jft_in1k, regnety_002]
   heads: [linear]

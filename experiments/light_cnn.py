@@ -16,7 +16,7 @@ CLASSES = [
 ]
 BUDGETS = {
     "cpu": ["data.size=48", "train.epochs=10", "study.max_size=32", "study.max_images=1200"],
-    "gpu": ["train.epochs=20", "study.max_images=1200"],
+    "gpu": ["train.epochs=15", "study.max_images=1200"],
     "paper": ["study.max_images=null"],
 }
 

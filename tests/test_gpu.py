@@ -55,9 +55,8 @@ def test_a_cpu_reproduces_the_predictions(bench):
     from distlesion.models.network import Architecture
 
     run = bench.train("run", *REGNET, "grid.heads=[soft]")
-    saved = SavedNetwork(
-        "regnety_002/soft", Architecture("regnety_002", ("soft",), 4, 64, 8, True), 64, "squash", 1, [1]
-    )
+    architecture = Architecture("regnety_002", ("soft",), 4, 64, 8, True, familiarity=True)
+    saved = SavedNetwork("regnety_002/soft", architecture, 64, "squash", 1, [1])
     held_out = [
         sample for sample, row in zip(bench.samples, bench.split.rows, strict=True) if row.split != "train"
     ]

@@ -15,7 +15,7 @@ from PIL.ImageSequence import Iterator as Frames
 from distlesion.data.discover import is_unsupported
 from distlesion.data.mirror import read_original
 
-DECODER_VERSION = 1  # part of cache keys: raise it whenever a file would give other pixels
+DECODER_VERSION = 2  # part of cache keys: raise it whenever a file would give other pixels
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 MAX_PIXELS = 120_000_000
 MAX_BYTES = 500_000_000

@@ -1,6 +1,6 @@
-"""Time, peak memory and accuracy of `quick` from an empty cache. Fetch the weights first.
+"""Time, peak memory and accuracy of a recipe from an empty cache. Fetch the weights first.
 
-python experiments/quick.py DATA RUN [KEY=VALUE ...]
+python experiments/timed.py RECIPE DATA RUN [KEY=VALUE ...]
 """
 
 import contextlib
@@ -23,10 +23,10 @@ def memory(process: psutil.Process) -> tuple[int, int]:
     return once, each
 
 
-def main(data: str, out: str, *settings: str) -> None:
+def main(recipe: str, data: str, out: str, *settings: str) -> None:
     if os.path.exists(out):
         sys.exit(f"{out} exists; name a new folder.")
-    command = [sys.executable, "-m", "distlesion", "train", "quick", "--data", data, "--out", out, *settings]
+    command = [sys.executable, "-m", "distlesion", "train", recipe, "--data", data, "--out", out, *settings]
     with tempfile.TemporaryDirectory() as cache:
         started, samples = time.monotonic(), []
         process = psutil.Popen(command, env=os.environ | {"DISTLESION_CACHE": cache})
