@@ -67,6 +67,7 @@ def load_recipe(recipe: str | Path, settings: Settings = ()) -> Config:
             typed = flatten(effective)
             config.per_backbone[backbone] = {key: typed[key] for key in own}
     _settle_search(config, given)
+    _settle_hybrid(config, given)
     return config
 
 
@@ -97,6 +98,17 @@ def _settle_search(config: Config, given: Mapping[str, Any]) -> None:
         tune.backbones = [name for name in tune.backbones if name in config.grid.backbones]
 
 
+def _settle_hybrid(config: Config, given: Mapping[str, Any]) -> None:
+    """A command that takes away the hybrid's backbone or conditions gives it the last of its own."""
+    study, hybrid, backbones = config.study, config.study.hybrid, config.grid.backbones
+    if "hybrid" not in study.shallow:
+        return
+    if "grid.backbones" in given and "study.hybrid.backbone" not in given:
+        hybrid.backbone = hybrid.backbone if hybrid.backbone in backbones else backbones[-1]
+    if "study.conditions" in given and "study.hybrid.conditions" not in given and study.conditions:
+        hybrid.conditions = [c for c in hybrid.conditions if c in study.conditions] or study.conditions[-1:]
+
+
 def load_settings(schema: type[Schema], settings: Settings = ()) -> Schema:
     """The settings of a verb that takes no recipe."""
     return _build(schema, _parse(schema, settings))
@@ -106,7 +118,7 @@ def for_backbone(config: Config, backbone: str) -> Config:
     """The settings that one backbone trains with."""
     own = config.per_backbone.get(backbone, {})
     for key in own:
-        if not key.startswith(_PER_BACKBONE):
+        if not {key, f"{key.partition('.')[0]}."} & set(_PER_BACKBONE):
             raise UserError(
                 f"per_backbone: {key} cannot differ between backbones; set it for the whole recipe."
             )

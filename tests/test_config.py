@@ -98,6 +98,7 @@ def test_settings_as_people_type_them(setting, key, value):
         ("grid.weights=${oc.env:HOME}", "placeholder"),
         ("per_backbone={regnety_02: {train.lr: 1}}", "did you mean .*regnety_002"),
         ("per_backbone={regnety_002: {seed: 1}}", "cannot differ"),
+        ("per_backbone={regnety_002: {data.crop_borders: true}}", "cannot differ"),
         ("per_backbone={regnety_002: {train.epochs: 0}}", "at least 1"),
     ],
 )

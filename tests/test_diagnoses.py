@@ -20,7 +20,8 @@ NAMES = {
     "UNK": "UNK|miscellaneous",
     None: "melanosis|Becker's_Nevus|Nevus_Sebaceous_of_Jadassohn|Linear_Epidermal_Nevus|Bowenoid_Papulosis|"
     "Dermatofibrosarcoma protuberans|Disseminated_Actinic_Porokeratosis|cafe-au-lait macule|Melasma",
-    "": "unknown|Benign|malignant|0|class_1|non-melanoma|Benign melanocytic proliferations|Indeterminate",
+    "": "unknown|Benign|malignant|0|class_1|non-melanoma|Benign melanocytic proliferations|Indeterminate|"
+    "non-BCC|not_nevus",
 }
 
 

@@ -83,6 +83,13 @@ def test_an_image_without_fields_gets_the_answer_of_the_cnn_alone(run, annotated
     assert without["no metadata"]["balanced_accuracy"] == pytest.approx(recall)
 
 
+def test_predict_names_the_values_that_training_never_had(run, annotated, tmp_path, capsys):
+    rows, files = reported_test_rows(run, annotated)
+    write_csv(tmp_path / "t.csv", ["image", "sex"], [[rows[0]["image"], 2], [rows[1]["image"], "F"]])
+    distlesion.predict(run, files[:2], metadata=tmp_path / "t.csv")
+    assert "count as missing: sex 2." in capsys.readouterr().err
+
+
 def test_the_segmenter_learns_in_evaluation_mode_and_its_cut_images_are_not_kept(run):
     figures = json.loads((run / "metrics.json").read_text())["segmenter"]["test"]
     assert figures["value"] > 0.7 and figures["low"] < figures["value"] < figures["high"]
@@ -139,13 +146,17 @@ def test_other_settings_of_a_stage_are_refused(run, annotated, setting, message)
     assert message in str(error.value)
 
 
-def test_missing_and_unfit_masks_are_named(lesions, annotated, tmp_path):
+def test_missing_and_unfit_masks_are_named(lesions, annotated, tmp_path, capsys):
     with pytest.raises(UserError, match=r"segment\.enabled=false"):
         distlesion.train("isic2019-small", lesions, tmp_path / "run", SETTINGS)
     data = shutil.copytree(annotated, tmp_path / "data")
     Image.new("L", (20, 60)).save(data / "masks" / "synthetic_00001_segmentation.png")
     with pytest.raises(UserError, match=r"synthetic_00001_segmentation.png cannot be used \(its proportions"):
         distlesion.train("isic2019-small", data, tmp_path / "run", SETTINGS)
+    (data / "masks" / "synthetic_00002_segmentation.png").write_bytes(b"cut short")
+    skipping = [*SETTINGS, "data.skip_bad=true", "segment.epoch_size=8", "ensemble.views=1"]
+    metrics = distlesion.train("isic2019-small", data, tmp_path / "run", skipping).metrics
+    assert metrics["segmenter"]["test"] and "00002_segmentation.png (not a" in capsys.readouterr().err
 
 
 def test_all_eleven_architectures_build_and_are_in_the_dry_run(annotated, tmp_path, capsys):
@@ -178,6 +189,14 @@ def test_a_cut_holds_the_whole_lesion_and_an_empty_mask_keeps_the_image():
 def test_a_mask_may_use_any_two_values(mode, value, tmp_path):
     mask = Image.new(mode, (4, 2), "black" if mode == "RGBA" else 0)
     mask.paste(Image.new(mode, (1, 2), value))
+    mask.save(tmp_path / "mask.png")
+    assert np.asarray(decode_mask((tmp_path / "mask.png").read_bytes())).tolist() == [[255, 0, 0, 0]] * 2
+
+
+@pytest.mark.parametrize(("clear", "paint"), [("#00000000", "black"), ("#ffffff00", "#ff000080")])
+def test_a_mask_may_be_painted_on_a_transparent_layer(clear, paint, tmp_path):
+    mask = Image.new("RGBA", (4, 2), clear)
+    mask.paste(Image.new("RGBA", (1, 2), paint))
     mask.save(tmp_path / "mask.png")
     assert np.asarray(decode_mask((tmp_path / "mask.png").read_bytes())).tolist() == [[255, 0, 0, 0]] * 2
 
@@ -216,3 +235,20 @@ def test_any_class_weights_train_towards_equally_common_classes(weights):
     loss = class_loss(train, np.array([0.9, 0.1]), torch.device("cpu"))
     loss(logits.expand(10, 1, 2), torch.tensor([0] * 9 + [1])).backward()
     assert logits.grad.abs().max() < 1e-6
+
+
+def test_label_smoothing_favours_no_class_under_class_weights():
+    train = load_recipe("isic2019", ["train.label_smoothing=0.2"]).train
+    logits = torch.zeros(1, 1, 2, requires_grad=True)
+    loss = class_loss(train, np.array([0.9, 0.1]), torch.device("cpu"))
+    loss(logits.expand(10, 1, 2), torch.tensor([0] * 9 + [1])).backward()
+    assert logits.grad.abs().max() < 1e-6
+
+
+@pytest.mark.parametrize("recipe", ["isic2019", "isic2019-small", "demo"])
+def test_a_class_that_a_fold_lacks_is_never_trained_towards(recipe):
+    train = load_recipe(recipe, ["train.label_smoothing=0.1"]).train
+    logits = torch.zeros(1, 1, 3, requires_grad=True)
+    loss = class_loss(train, np.array([0.5, 0.5, 0]), torch.device("cpu"))
+    loss(logits.expand(2, 1, 3), torch.tensor([0, 1])).backward()
+    assert logits.grad[0, 0, 2] > 0

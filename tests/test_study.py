@@ -220,6 +220,20 @@ def test_a_hybrid_fails_with_its_cnn(finished):
     assert list(stages.failed) == ["hybrid/balanced-augmented"] and len(study["results"]) == 15
 
 
+@pytest.mark.parametrize(
+    ("setting", "source"),
+    [
+        ("grid.backbones=[basic_cnn,resnet18]", "resnet18/linear.balanced-augmented"),
+        ("grid.backbones=[proposed_cnn,resnet18]", "proposed_cnn/linear.balanced-augmented"),
+        ("study.conditions=[imbalanced,balanced]", "proposed_cnn/linear.balanced"),
+    ],
+)
+def test_the_hybrid_follows_the_commands_backbones_and_conditions(setting, source):
+    config = load_recipe("light-cnn", [setting])
+    models = Study(config, list_units(config)).shallow
+    assert [each.unit.name for each in models if each.model == "hybrid"] == [source]
+
+
 def test_the_dry_run_names_the_shallow_models(lesions, tmp_path):
     plan = distlesion.train("light-cnn", lesions, tmp_path / "run", TINY, dry_run=True).plan
     assert all(name in plan for name in ("svm: imbalanced", "forest: imbalanced", "hybrid: balanced-aug"))
@@ -230,8 +244,7 @@ def test_the_dry_run_names_the_shallow_models(lesions, tmp_path):
     [
         ("train.balance=0.5", "set train.balance=0"),
         ("train.logit_adjust=1", "set train.logit_adjust=0"),
-        ("grid.backbones=[basic_cnn]", "The hybrid needs proposed_cnn"),
-        ("study.conditions=[balanced]", "The hybrid needs"),
+        ("study.hybrid.backbone=resnet18", "The hybrid needs resnet18"),
         ("study.conditions=[]", "study.conditions is empty"),
         ("study.shallow=[svm,svm]", "each value once"),
         ("study.svm.gamma=[0]", "above 0"),

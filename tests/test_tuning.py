@@ -62,6 +62,17 @@ def test_the_files_of_a_sweep(swept):
     assert "<svg" in page and "http://" not in page and "<script" not in page
 
 
+def test_best_yaml_keeps_the_split_under_another_seed(swept, lesions, tmp_path):
+    settings = ["seed=7", "train.epochs=1", "report.explained=0"]
+    run = distlesion.train(swept.path / "best.yaml", lesions, tmp_path, settings).path
+    assert (run / "splits.csv").read_bytes() == (swept.path / "splits.csv").read_bytes()
+
+
+def test_a_study_that_train_would_refuse_is_not_searched(lesions, tmp_path):
+    with pytest.raises(UserError, match="must not rebalance"):
+        distlesion.tune("light-cnn", lesions, tmp_path, ["train.balance=0.5", "compute.ray=false"])
+
+
 def test_best_yaml_trains_what_the_winner_trained_on_the_same_split(lesions, tmp_path, started):
     """The recipe's own rate diverges, so the winner must overrule per_backbone."""
     recipe = tmp_path / "recipe.yaml"

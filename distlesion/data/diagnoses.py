@@ -18,7 +18,7 @@ _NEVUS = r"na?ev(us|i)"
 _NOT_MELANOCYTIC = "epidermal|sebace|becker|comedo|ana?emic|flammeus|depigment|lipomat|connective|basal"
 # The first pattern that is found among a name's words decides.
 _PATTERNS = (
-    (NO_DIAGNOSIS, r"^unknown$|(non?|not) ?(melanoma|mel)"),
+    (NO_DIAGNOSIS, r"^unknown$|(non?|not) ?(melanoma|mel|bcc|scc|na?evus|nv)"),
     ("UNK", r"^(unk|others?|misc|miscellaneous)$|none of the others"),
     (AKIEC, r"^akiec$|actinic keratos[ie]s .*(intraepithelial|bowens?)"),
     ("MEL", r"^(mel|mm)$|melanomas?|lentigo maligna"),

@@ -61,16 +61,15 @@ class FieldEncoder:
         """float32, (rows, width)."""
         return ((self._table(rows) - self.mean) @ np.array(self.components).T).astype(np.float32)
 
+    def takes(self, name: str, value: str) -> bool:
+        """Whether it is a possible number or a category that training had."""
+        if name in self.numbers:
+            return _number(name, value) is not None
+        return value in self.categories.get(name, ())
+
     def known(self, rows: Rows) -> np.ndarray:
-        """Whether each row has a possible number or a category that training had."""
-        return np.array(
-            [
-                any(_number(name, row.get(name, "")) is not None for name in self.numbers)
-                or any(row.get(name) in shares for name, shares in self.categories.items())
-                for row in rows
-            ],
-            bool,
-        )
+        """Whether each row has any such value."""
+        return np.array([any(self.takes(*cell) for cell in row.items()) for row in rows], bool)
 
     def values(self, rows: Rows) -> np.ndarray:
         """What a network takes: the encoded fields, then a column that says whether the row has any."""

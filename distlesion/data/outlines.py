@@ -16,10 +16,12 @@ def decode_mask(data: bytes) -> Image.Image:
     """An upright picture that is 255 in the brighter of the file's two values, and 0 in the darker."""
     try:
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=FORMATS))
-        values = np.asarray(image if image.mode[0] in "1IF" or image.mode == "L" else image.convert("RGB"))
+        values = np.asarray(image if image.mode[0] in "1IF" or image.mode == "L" else image.convert("RGBA"))
     except Exception as error:  # on damaged files, Pillow's decoders raise many unrelated types
         raise BadImage("not a readable image") from error
-    values = values.max(2) if values.ndim == 3 else values
+    if values.ndim == 3:  # what is transparent counts as darker than black
+        painted = values[..., 3] >= values[..., 3].max() / 2
+        values = (values[..., :3].max(2).astype(np.int16) + (not painted.all())) * painted
     return Image.fromarray((values > values.max() / 2).astype(np.uint8) * 255)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from distlesion.data.borders import lit_box
+from distlesion.data.borders import WHOLE, lit_box
 from distlesion.data.colour import shades_of_grey
 from distlesion.data.corpus import Decoder, Source
 from distlesion.data.images import DECODER_VERSION, BadImage, decode, fit_square
@@ -15,7 +15,6 @@ from distlesion.schema import Config
 
 UNANNOTATED = 255  # in a stored mask, which otherwise holds 0 and 1
 Box = tuple[float, float, float, float]
-_WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Window:
     """Where a square lay in its picture. Boxes are left, top, right and bottom, as shares of its size."""
 
     box: Box
-    lit: Box = _WHOLE  # the picture without its surround, which an outline covers
+    lit: Box = WHOLE  # the picture without its surround, which an outline covers
     only: bytes | None = None  # the outline, if all outside it was blanked
 
     def centre(self, share: float) -> "Window":
@@ -66,7 +65,7 @@ class Preparation(Decoder):
         """The square, and the part of the picture that it shows."""
         whole = decode(data, self.side * (1 if self.margin is None else 2))
         image, lit = self._clean(whole)
-        box = lit = _within(_WHOLE, _edges(whole, lit), whole.size)
+        box = lit = _within(WHOLE, _edges(whole, lit), whole.size)
         if self.margin is not None:
             assert outline is not None
             box = _within(box, lesion_edges(image.size, outline, self.margin), image.size)
@@ -79,7 +78,7 @@ class Preparation(Decoder):
 
     def _clean(self, image: Image.Image) -> tuple[Image.Image, Box]:
         """The picture without its surround and colour cast, and where it lay in the whole."""
-        box = lit_box(np.asarray(image)) if self.crop_borders else _WHOLE
+        box = lit_box(np.asarray(image)) if self.crop_borders else WHOLE
         image = _crop(image, box)
         return Image.fromarray(shades_of_grey(np.asarray(image))) if self.shades_of_grey else image, box
 
@@ -107,14 +106,15 @@ class MaskedPreparation(Preparation):
                 mask = mask_for(whole, file.read())
             except BadImage as error:
                 raise UserError(
-                    f"The mask {file.path} cannot be used ({error}); mend or remove it."
+                    f"The mask {file.path} cannot be used ({error}); mend it, "
+                    "or add data.skip_bad=true to go on without such masks."
                 ) from None
             plane = (fit_square(_crop(mask, box), self.side, self.fit) > 127).astype(np.uint8)
         return np.dstack([fit_square(image, self.side, self.fit), plane])
 
 
 def _crop(image: Image.Image, box: Box) -> Image.Image:
-    return image if box == _WHOLE else image.crop(_edges(image, box))
+    return image if box == WHOLE else image.crop(_edges(image, box))
 
 
 def _edges(image: Image.Image, box: Box) -> Box:

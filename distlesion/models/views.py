@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_FLIPS = ((), (1, 2), (2,), (1,))
+# The image, its half turn and its two mirror images. Flip a after flip b is flip a ^ b.
+FLIPS = ((), (1, 2), (2,), (1,))
 
 
 def take_view(squares: Tensor, size: int, view: int) -> Tensor:
@@ -18,7 +19,7 @@ def take_view(squares: Tensor, size: int, view: int) -> Tensor:
     else:
         images = _warp(squares, size, random.Random(view))
     images = images.transpose(1, 2) if view % 8 > 3 else images
-    return (images.flip(_FLIPS[view % 4]) if view % 4 else images).contiguous()
+    return (images.flip(FLIPS[view % 4]) if view % 4 else images).contiguous()
 
 
 def _warp(squares: Tensor, size: int, draw: random.Random) -> Tensor:

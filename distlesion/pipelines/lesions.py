@@ -1,15 +1,21 @@
 """Gathers masks and patient fields for a run, and has the segmenter outline every lesion."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from distlesion.data.audit import Audit
 from distlesion.data.corpus import Corpus, File, Source
 from distlesion.data.fields import absent_fields, patient_fields
+from distlesion.data.images import BadImage, decode, read_file
+from distlesion.data.manifest import Problem, Sample
+from distlesion.data.names import some
+from distlesion.data.outlines import mask_for
 from distlesion.data.splits import Split
 from distlesion.display import Display
 from distlesion.ensemble.watching import watched_classes
 from distlesion.errors import UserError
+from distlesion.pipelines.intake import LISTED_PROBLEMS
 from distlesion.pipelines.stages import Stages
 from distlesion.runs.predictions import read_by_image
 from distlesion.schema import Config
@@ -27,16 +33,35 @@ def gather_corpus(
     if absent := absent_fields(fields.values(), names):
         result = "there is no metadata network" if absent == names else "the metadata network does without"
         display.say(f"The data gives no {' or '.join(absent)}, so {result}.")
+    skipping = config.segment.enabled and config.data.skip_bad and not dry_run
+    unfit = _unfit_masks(audit.samples, config, display) if skipping else set()
     sources = {}
     for sample, digest in zip(audit.samples, audit.digests, strict=True):
         masks = {}
-        if config.segment.enabled and sample.mask:
+        if config.segment.enabled and sample.mask and str(sample.mask) not in unfit:
             masks["lesion"] = File(sample.mask, "") if dry_run else File.at(sample.mask)
         sources[sample.image] = Source(File(sample.path, digest), masks, fields[sample.image])
     corpus = Corpus(split, sources)
     if config.segment.enabled:
         _check_masks(corpus, LesionSegmenter.of(config), display if dry_run else None)
     return corpus
+
+
+def _unfit_masks(samples: Sequence[Sample], config: Config, display: Display) -> set[str]:
+    def problem(sample: Sample) -> Problem | None:
+        try:
+            if sample.mask:
+                mask_for(decode(read_file(sample.path), config.segment.size), read_file(sample.mask))
+        except BadImage as error:
+            return Problem(str(sample.mask), str(error))
+        return None
+
+    with ThreadPoolExecutor(4) as pool:
+        problems = list(filter(None, pool.map(problem, samples)))
+    if problems:
+        named = some([f"{each.file} ({each.reason})" for each in problems], LISTED_PROBLEMS)
+        display.say(f"These masks cannot be used, so their images count as having none: {named}.")
+    return {each.file for each in problems}
 
 
 def _check_masks(corpus: Corpus, unit: Unit, warn: Display | None) -> None:

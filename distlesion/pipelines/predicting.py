@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from distlesion.data.discover import find_images
+from distlesion.data.field_encoder import FieldEncoder, Rows
+from distlesion.data.names import some
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.inference.prediction import Predictor
@@ -43,6 +45,8 @@ def predict_images(
         from distlesion.data.fields import read_fields  # slow to import
 
         fields, notes = read_fields(table, files, model.fields, config.data)
+        if unseen := _unseen(model, fields):
+            notes.append(f"Training had none of these values, so they count as missing: {some(unseen)}.")
     elif table:
         notes = [f"This model uses no patient fields, so {table.name} is not read."]
     elif model.fields:
@@ -65,3 +69,9 @@ def predict_images(
     if explain:
         explaining.explain_files(model, files, fields, predictions, pages)
     return predictions
+
+
+def _unseen(model: Predictor, fields: Rows) -> list[str]:
+    encoders = [FieldEncoder(**saved.encoder) for saved in model.model.networks if saved.encoder]
+    cells = dict.fromkeys(cell for row in fields for cell in row.items())
+    return [" ".join(cell) for cell in cells if not any(encoder.takes(*cell) for encoder in encoders)]

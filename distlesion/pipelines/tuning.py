@@ -7,6 +7,7 @@ from pathlib import Path
 from distlesion.config import to_yaml
 from distlesion.errors import TrainingError
 from distlesion.files import write_text
+from distlesion.pipelines.study import Study
 from distlesion.pipelines.subjects import Images, Scans, Subject, SweepStages
 from distlesion.reporting.sweep import render_sweep
 from distlesion.reporting.wording import duration
@@ -16,10 +17,13 @@ from distlesion.sweep.sampling import importances
 from distlesion.sweep.search import Search, run_in_turn
 from distlesion.sweep.space import candidate, own_values, read_space, written
 from distlesion.sweep.trials import SETTLED, Trial
+from distlesion.training.units import list_units
 
 
 def tune_recipe(config: Config, recipe: str, data: Sequence[str | Path], out: str | Path) -> Sweep:
     space = read_space(config)
+    if config.method != "oct":
+        Study(config, list_units(config))  # refuses now what `train best.yaml` would
     subject = (Scans if config.method == "oct" else Images)(config, space, data, out)
     stages, run = subject.stages, subject.stages.run
     with stages:

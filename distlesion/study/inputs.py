@@ -8,12 +8,9 @@ from distlesion.data.batches import downsample
 from distlesion.data.splits import Split, SplitRow
 from distlesion.data.store import Pixels
 from distlesion.models.network import Network
-from distlesion.models.views import take_view
+from distlesion.models.views import FLIPS, take_view
 from distlesion.training.task import map_rows
 from distlesion.training.units import Unit
-
-# The image, its half turn and its two mirror images. Flip a after flip b is flip a ^ b.
-FLIPS = ((), (1, 2), (2,), (1,))
 
 
 def training_rows(unit: Unit, split: Split, limit: int | None = None) -> list[SplitRow]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import hadamard
 
-from distlesion.study.inputs import FLIPS
+from distlesion.models.views import FLIPS
 
 DEGREE = 3  # scikit-learn's default, as is the lack of a constant term
 BAND = 3072  # values of each image in one float32 product; the products are summed in float64

@@ -15,12 +15,13 @@ from distlesion.ensemble.scores import confusion
 from distlesion.errors import UserError
 from distlesion.inference.model import SavedNetwork
 from distlesion.inference.torch_engine import load_network
+from distlesion.models.views import FLIPS
 from distlesion.reporting.metrics import accuracies
 from distlesion.runs.folder import NetworkFolder, RunFolder, write_json
 from distlesion.runs.predictions import write_predictions
 from distlesion.schema import Config
 from distlesion.study.forests import Forests
-from distlesion.study.inputs import FLIPS, cnn_features, flat_pixels, read_images, training_rows
+from distlesion.study.inputs import cnn_features, flat_pixels, read_images, training_rows
 from distlesion.study.settings import StudyConfig
 from distlesion.study.svm import search_svm
 from distlesion.training.devices import allowed_cpus, local_device

@@ -1,6 +1,6 @@
 """What a sweep found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from distlesion.reporting.wording import counted, versus
@@ -29,7 +29,10 @@ class Sweep:
 
     @property
     def best_config(self) -> Config:
-        return candidate(self.config, self.best.values)
+        """With the split pinned: under another seed, rows that chose the winner would become test rows."""
+        config = candidate(self.config, self.best.values)
+        seed = config.seed if config.split.seed is None else config.split.seed
+        return replace(config, split=replace(config.split, seed=seed))
 
     @property
     def counts(self) -> str:

@@ -57,11 +57,9 @@ class Classification(Task):
         network, config = learner.network, learner.unit.config
         fields = {part: [self.corpus.sources[row.image].fields for row in self.rows[part]] for part in PARTS}
         encoder, facts = FieldEncoder.fit(fields["train"]) if any(fields["train"]) else None, {}
-        if encoder and encoder.width:
+        if encoder:
             history = train_fusion(learner, encoder, self.pixels, fields, self.labels)
             facts = {"encoder": asdict(encoder), "metadata_history": history}
-        else:
-            encoder = None
         variants = [ONE_VIEW] * (config.ensemble.views > 1) + [NO_METADATA] * bool(encoder)
 
         def predict(part: str) -> np.ndarray:

@@ -52,7 +52,7 @@ def train_fusion(
     learner = Learner(unit, lesson)
     for _ in train_epochs([learner], lesson):
         if learner.diverged:
-            raise Diverged("the loss of its metadata network was not finite")
+            raise Diverged(f"the loss of its metadata network was not finite at metadata.lr={own.lr:g}")
     learner.load_kept_weights()
     network.fusion = learner.network
     return learner.history

@@ -16,22 +16,21 @@ def class_loss(train: TrainConfig, shares: np.ndarray, device: torch.device) -> 
     `class_weights` evens the shares out, and the logit adjustment (Menon et al. 2021) what is then left of
     them. With either at 1, the trained network's probabilities are those of equally common classes.
     """
-    shares = np.maximum(shares, 1e-6)
-    weights = shares**-train.class_weights
+    # A fold may lack a class. Counted as very rare, label smoothing would make it every image's answer.
+    counted = np.where(shares > 0, shares, shares.max())
+    weights = counted**-train.class_weights
     prior, weight = (
         torch.tensor(values, dtype=torch.float32, device=device)
-        for values in (train.logit_adjust * np.log(shares * weights), weights / (shares @ weights))
+        for values in (train.logit_adjust * np.log(counted * weights), weights / (shares @ weights))
     )
 
     def loss(logits: Tensor, labels: Tensor) -> Tensor:
         targets = labels[:, None].expand(-1, logits.shape[1]).flatten()
-        return functional.cross_entropy(
-            (logits + prior).flatten(0, 1),
-            targets,
-            weight if train.class_weights else None,
-            reduction="none",  # its own mean would divide each batch by its weights
-            label_smoothing=train.label_smoothing,
-        ).mean()
+        losses = functional.cross_entropy(
+            (logits + prior).flatten(0, 1), targets, reduction="none", label_smoothing=train.label_smoothing
+        )
+        # Not its `weight`, which would smooth every label towards the rare classes.
+        return (losses * weight[targets] if train.class_weights else losses).mean()
 
     return loss
 
