@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from browser_support import broken_images, chromium, visit
-from explain_support import PLAIN, trained_plainly
+from explain_support import PLAIN, trained_on_scans, trained_plainly
 from PIL import Image
 
 import distlesion
@@ -105,6 +105,24 @@ def test_an_image_that_is_lost_midway_gets_no_made_up_answer(run, outside, tmp_p
     monkeypatch.setattr(evaluating, "leave_out_seen", lose_one)
     with pytest.raises(UserError, match="changed after it was checked"):
         distlesion.evaluate(run, outside, tmp_path / "out")
+
+
+def test_a_new_rule_for_referral_is_fitted_after_a_stopped_command(run, lesions, tmp_path):
+    config = shutil.copytree(run, tmp_path / "run") / "config.yaml"
+    config.write_text(config.read_text().replace("sensitivity: 0.9", "sensitivity: 0.7"))
+    metrics = distlesion.train("demo", lesions, config.parent, [*PLAIN, "refer.sensitivity=0.7"]).metrics
+    assert metrics["trust"]["settings"]["sensitivity"] == 0.7
+
+
+def test_an_evaluation_in_the_data_folder_is_not_read_as_data(run, outside):
+    renamed = ["data.label_map={synthetic_even: synthetic_red, synthetic_red: synthetic_even}"]
+    first, second = (distlesion.evaluate(run, outside, outside / "out", renamed) for _ in range(2))
+    assert first["test"] == second["test"]
+
+
+def test_scans_can_be_left_out_too(lesions, tmp_path):
+    distlesion.evaluate(*trained_on_scans(lesions), tmp_path, ["report.images=false"])
+    assert ["data:image" in page.read_text() for page in tmp_path.glob("*.html")] == [False, False]
 
 
 def test_classes_join_by_name_or_label_map(run, outside, tmp_path):

@@ -15,6 +15,7 @@ from distlesion.errors import UserError
 
 Levels = tuple[str, ...]
 LEVEL_SETTINGS = ("class_level", "patient_level")
+_OUR_FOLDERS = ({"config.yaml", "splits.csv"}, {"metrics.json", "predictions.csv"})  # a run, an evaluation
 
 
 @dataclass(eq=False)
@@ -32,7 +33,7 @@ def scan(root: Path) -> Folder:
     found = Folder(root)
     for folder, names in walk(root):
         levels = folder.parts[len(root.parts) :]
-        if levels and {"config.yaml", "splits.csv"} <= set(names):
+        if levels and any(own <= set(names) for own in _OUR_FOLDERS):
             found.runs.append(folder)
         if any(folder.is_relative_to(run) for run in found.runs):
             continue

@@ -16,7 +16,7 @@ from distlesion.pipelines.stages import Result, Stages
 from distlesion.pipelines.study import Study
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.runs.resume import saved_config
-from distlesion.schema import Config, ReportConfig
+from distlesion.schema import Config, ReferConfig, ReportConfig
 from distlesion.training.units import Unit, all_units, list_units
 
 
@@ -68,8 +68,9 @@ def _is_complete(run: RunFolder, study: Study, units: Sequence[Unit]) -> bool:
     except (KeyError, OSError, UserError):
         return False
     same_units = networks == {unit.name for unit in units} == {u.name for u in list_units(saved)}
-    same_units &= saved.refer == units[0].config.refer
-    # Not config.yaml, which a killed command may have changed while the old pictures stayed.
+    # Not config.yaml, which a killed command may have changed while the old threshold and pictures stayed.
+    refer = metrics.get("trust", {}).get("settings", asdict(ReferConfig()))
+    same_units &= refer == asdict(units[0].config.refer)
     same_units &= metrics["run"].get("report", asdict(ReportConfig())) == asdict(units[0].config.report)
     same_units &= "error" not in metrics.get("heat", {})
     return same_units and study.is_complete(metrics) and run.report.is_file() and run.predictions.is_file()

@@ -13,7 +13,7 @@ from distlesion.data.splits import SplitRow
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.files import write_text
-from distlesion.inference.table import Predictions, check_destination
+from distlesion.inference.table import Predictions, check_destination, check_page
 from distlesion.oct.cases import Case, explain_case
 from distlesion.oct.classifier import Measured
 from distlesion.oct.explain import describe_classes
@@ -32,7 +32,6 @@ from distlesion.runs.folder import RunFolder, write_json
 from distlesion.schema import EvaluateConfig, PredictConfig
 
 MAX_EXPLAINED = 200  # scans on one page
-_OUR_PAGE = b"<!-- written by distlesion predict -->"
 
 
 def predict_scans(
@@ -87,9 +86,7 @@ def _check_outputs(out: Path, config: PredictConfig) -> Path:
     if config.format != "table":
         raise UserError(f"format={config.format} is for dermoscopy; leave it at table for an OCT model.")
     check_destination(out)
-    page = out.with_name(f"{out.name.removesuffix('.csv')}.html")
-    if page.exists() and not (page.is_file() and _OUR_PAGE in page.read_bytes()):
-        raise UserError(f"{page} exists and was not written by `predict`; choose another --out.")
+    check_page(page := out.with_name(f"{out.name.removesuffix('.csv')}.html"))
     return page
 
 
@@ -119,7 +116,8 @@ def evaluate_scans(
     test = Measured(rows, model.classes, list(oct.features), feature_array(table, oct))
     synthetic = model.synthetic or intake.audit.synthetic
     predictions = Predictions(ids, model.classes, model.probabilities(test.values), [None] * len(ids))
-    metrics = save_evaluation(out, run, outside, predictions, synthetic) | {
+    report = replace(config.report, images=False)  # scans are pictured in explanations.html
+    metrics = save_evaluation(out, run, outside, predictions, synthetic, report, data) | {
         "versus_normal": {
             name: {"test": score_booster(booster, test.among([str(model.normal), name]))}
             for name, booster in model.versus.items()
@@ -132,9 +130,8 @@ def evaluate_scans(
     write_features(
         out / "features.csv", table, oct, intake.audit.synthetic, label=labels, patient=outside.groups
     )
-    write_text(
-        out / "explanations.html", render_evaluation(model, metrics, examples_of(model, meter, intake, test))
-    )
+    examples = examples_of(model, meter, intake, test, config.report.images)
+    write_text(out / "explanations.html", render_evaluation(model, metrics, examples))
     return metrics
 
 

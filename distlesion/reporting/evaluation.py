@@ -32,10 +32,10 @@ def save_evaluation(
     outside: Outside,
     predictions: Predictions,
     synthetic: bool,
-    settings: ReportConfig | None = None,
-    data: Sequence[str | Path] = (),
+    settings: ReportConfig,
+    data: Sequence[str | Path],
 ) -> dict[str, Any]:
-    """`predictions` has a row for each of the outside set's samples. Without `settings`, none is pictured."""
+    """`predictions` has a row for each of the outside set's samples."""
     samples, trained = outside.samples, read_json(run.metrics)
     scored = Scored(samples, outside.groups, predictions, data)
     test = assess(scored)
@@ -51,7 +51,7 @@ def save_evaluation(
         out / "predictions.csv", synthetic, label=[sample.label for sample in samples]
     )
     write_report_tables(out, metrics, scored)
-    values = page_values(scored, test, settings or ReportConfig(images=False))
+    values = page_values(scored, test, settings)
     page = render_page(
         "evaluation.html",
         metrics | values,
