@@ -16,6 +16,7 @@ import distlesion
 from distlesion import TrainingError, UserError
 from distlesion.cli import main
 from distlesion.data.store import Store
+from distlesion.ensemble.trust import Trust
 from distlesion.files import read_csv, write_csv
 from distlesion.models.weights import find_weights
 from distlesion.runs.folder import RunFolder
@@ -233,9 +234,10 @@ def test_folds_run_on_the_free_gpus_at_once_and_give_out_of_fold_predictions(
         assert time.monotonic() < deadline, "a lane has kept its claim on a device"
         time.sleep(0.2)
     reported = {row["image"]: row for row in read_csv(run / "predictions.csv")}
+    trust = Trust(**RunFolder(run).read_model()["trust"])
     for row in (row for row in read_csv(run / "splits.csv") if row["split"] == "train"):
         path = RunFolder(run).network(f"test_resnet/linear.fold{row['fold']}").predictions
-        own = read_predictions(path, [row["image"]], "linear")[0, 0]
+        own = trust.calibrate(read_predictions(path, [row["image"]], "linear"))[0, 0]
         assert float(reported[row["image"]]["synthetic_even"]) == pytest.approx(own, abs=1e-6)
     assert_predict_reproduces(run, lesions)
 
