@@ -29,7 +29,7 @@ TINY = [
 ]
 
 
-class Stop(Exception):
+class Stop(BaseException):
     """Stands in for a killed process."""
 
 
