@@ -87,12 +87,15 @@ class Dispatcher:
         self._lanes: dict[int, _Lane] = {}
         self._numbers, self._changed = itertools.count(), threading.Condition()
         self._events: list[Event] = []
+        self._polls = 0
         self._stop: Exception | None = None
         self._false_starts, self._said, self._said_working = 0, time.monotonic(), 0
 
     def poll(self, limit: int) -> tuple[list[Event], list[int], Exception | bool]:
         """For the driver: the news, the lanes that it is to fit, and whether or why training has ended."""
         with self._changed:
+            self._polls += 1
+            self._changed.notify_all()
             opened = self._open(limit)
             self._changed.wait_for(lambda: self._events or opened or self._done, 1)
             self._remind()
@@ -119,15 +122,22 @@ class Dispatcher:
             lane.cohort = self._backlog.take(lane.like.workers)
             if not lane.cohort:
                 del self._lanes[number]
-                self._changed.notify()
+                self._changed.notify_all()
             return lane.cohort
 
     def put(self, number: int, event: Event) -> bool:
-        """Returns whether the lane's cohort is still its own."""
+        """Returns whether the lane's cohort is still its own.
+
+        An empty event comes before a write, and waits for the driver's next poll: Ray takes a moment to
+        notice that a driver has died, while its lock is free at once.
+        """
         with self._changed:
             if number in self._lanes:
                 self._backlog.notice(event)
                 self._tell(event)
+            if event == Event([]):
+                polls = self._polls
+                self._changed.wait_for(lambda: self._polls > polls or number not in self._lanes)
             return number in self._lanes
 
     def fail(self, number: int, failure: Failure, fatal: bool) -> None:
@@ -148,6 +158,7 @@ class Dispatcher:
     def close(self) -> None:
         with self._changed:
             lanes, self._lanes = self._lanes, {}
+            self._changed.notify_all()
         for worker in (worker for lane in lanes.values() for worker in lane.workers):
             ray.kill(worker)
 
@@ -157,7 +168,7 @@ class Dispatcher:
 
     def _tell(self, event: Event) -> None:
         self._events.append(event)
-        self._changed.notify()
+        self._changed.notify_all()
 
     def _open(self, limit: int) -> list[int]:
         """A lane for each waiting cohort that no starting lane will take."""

@@ -14,8 +14,8 @@ from training_support import TINY
 import distlesion
 
 pytestmark = pytest.mark.slow
-EPOCHS = 10
-SETTINGS = [*TINY, f"train.epochs={EPOCHS}", "train.epoch_size=96", "compute.threads=1", "compute.cpus=1"]
+EPOCHS = 8
+SETTINGS = [*TINY, f"train.epochs={EPOCHS}", "train.epoch_size=256", "compute.threads=1", "compute.cpus=1"]
 SETTINGS += ["compute.device=cpu", "report.explained=0"]
 
 
@@ -29,9 +29,14 @@ def test_three_kills_cost_at_most_an_epoch_each(lesions, tmp_path, monkeypatch, 
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as driver:
             lines = read_until(driver, "soft   epoch")
             children = psutil.Process(driver.pid).children(recursive=True)
+            # Two of Ray's agents take a minute to notice. They do none of the work.
+            agents = [child for child in filter(is_running, children) if "Agent" in " ".join(child.cmdline())]
+            rest = {*children} - {*agents}
             time.sleep(moments.uniform(0, 0.6))
             driver.kill()
-            wait_until(lambda children=children: not any(map(is_running, children)), 90)
+            wait_until(lambda rest=rest: not any(map(is_running, rest)), 90)
+            for agent in filter(is_running, agents):
+                agent.kill()
             outputs.append("".join(lines) + driver.stdout.read())
     capsys.readouterr()
     run = distlesion.train("demo", lesions, tmp_path / "run", here).path
