@@ -58,13 +58,11 @@ def wait_for_worker(say: Callable[[str], None], gpu: bool = False) -> None:
         return
     asked = ray.remote(lambda: None).options(num_cpus=1, num_gpus=int(gpu)).remote()
     deadline = time.monotonic() + PATIENCE_SECONDS
-    try:
-        while time.monotonic() < deadline:
-            say("The Ray cluster has no worker node yet; waiting for one.")
-            if ray.wait([asked], timeout=REMINDER_SECONDS)[0]:
-                return
-    finally:
-        ray.cancel(asked)
+    # It is never cancelled: Ray aborts the driver if that meets the task's end, and it ends with the job.
+    while time.monotonic() < deadline:
+        say("The Ray cluster has no worker node yet; waiting for one.")
+        if ray.wait([asked], timeout=REMINDER_SECONDS)[0]:
+            return
     raise UserError(f"No worker node came in {PATIENCE_SECONDS // 60} minutes; `ray status` says why.")
 
 

@@ -102,4 +102,4 @@ def test_doctor_names_the_node_that_cannot_write_and_a_request_that_fits_none(cl
     failed = [line.split(maxsplit=2)[1:] for line in output.splitlines() if line.startswith("FAILED")]
     assert doctor.returncode == 2 and [name for name, _ in failed] == ["request", "storage"], output
     assert "ask for fewer" in failed[0][1] and re.match(r"On \S+ \(\w+\): .*credentials", failed[1][1])
-    assert "3 nodes answered" in output and "hunter2" not in output
+    assert f"{len(cluster.nodes) + 1} nodes answered" in output and "hunter2" not in output
