@@ -6,7 +6,10 @@ import pytest
 
 from distlesion import UserError
 from distlesion.config import load_recipe
-from distlesion.training.cohorts import Cost, Devices, plan_cohorts
+from distlesion.data.corpus import Corpus
+from distlesion.data.splits import Split
+from distlesion.pipelines.planning import Plan
+from distlesion.training.cohorts import Cost, Devices, lanes_of_head, plan_cohorts
 from distlesion.training.units import list_units
 
 GB = 2**30
@@ -51,6 +54,24 @@ def test_spare_cores_become_threads_and_resuming_keeps_their_number():
 
 def test_little_memory_runs_fewer_cohorts_at_once():
     assert plan_cohorts(costs_of(), Devices(16, 0, 3 * GB, 16)).lanes == 2
+
+
+def test_no_more_lanes_open_than_the_head_has_memory_for():
+    """Eight nodes of 7 cores, as in k8s/. Only one lane of 4 threads would fit on each."""
+    costs = costs_of("grid.pretrained=false")
+
+    def plan(head):
+        devices = Devices(56, 0, 999 * GB, 7, lanes_of_head(head))
+        return Plan(list(costs), Corpus(Split([]), {}), devices, [plan_cohorts(costs, devices)], {}, None, 0)
+
+    (schedule,) = plan(16 * GB).schedules
+    assert schedule.lanes == schedule.lanes_on(999) == 14
+    assert {cohort.threads for cohort in schedule.cohorts} == {3}
+    assert "the head has memory for no more" in plan(16 * GB).describe()
+    (schedule,) = plan(128 * GB).schedules
+    assert (schedule.lanes, schedule.lanes_on(112)) == (56, 112)
+    assert "the head" not in plan(128 * GB).describe()
+    assert plan(GB).schedules[0].lanes == 1
 
 
 def test_only_long_units_are_compiled():

@@ -80,7 +80,7 @@ class RayExecutor(Executor):
             if not self.spread or self.compute.cpus:
                 return schedule.lanes
             present = int(sum(node.get(kind, 0) for node in nodes.live_workers()))
-            return max(schedule.lanes, schedule.lanes * present // schedule.devices)
+            return schedule.lanes_on(present)
 
         train_cohorts(schedule, corpus, run, on_event, lanes)
 

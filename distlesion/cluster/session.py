@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 from unittest import mock
@@ -17,12 +18,13 @@ import ray
 import ray.data
 import ray.train
 import torch
+from ray._common.utils import get_system_memory
 
 from distlesion.cluster.nodes import fullest_cluster, live_nodes
 from distlesion.errors import UserError
 from distlesion.schema import ComputeConfig
 from distlesion.storage import USERS_PROXY
-from distlesion.training.cohorts import Devices
+from distlesion.training.cohorts import Devices, lanes_of_head
 from distlesion.training.devices import allowed_cpus, devices_of
 
 _LOCAL_ENVIRONMENT = {
@@ -93,8 +95,11 @@ def start_local(**options: Any) -> None:
 def find_devices(compute: ComputeConfig) -> Devices:
     """The most that the cluster may have if we are connected to one, and otherwise what this machine has."""
     if ray.is_initialized():
-        fullest = fullest_cluster() if is_spread() else []
-        return devices_of(fullest or [node["Resources"] for node in live_nodes()], compute)
+        present = [node["Resources"] for node in live_nodes()]
+        if not is_spread():
+            return devices_of(present, compute)
+        devices = devices_of(fullest_cluster() or present, compute)
+        return replace(devices, most_lanes=lanes_of_head(get_system_memory()))  # within a container's limit
     return devices_of([{"CPU": _usable_cpus(compute), "GPU": torch.cuda.device_count()}], compute)
 
 

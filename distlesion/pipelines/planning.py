@@ -14,7 +14,7 @@ from distlesion.models.weights import MissingWeights, find_weights
 from distlesion.reporting.wording import counted, duration
 from distlesion.runs.folder import RunFolder
 from distlesion.storage import is_uri
-from distlesion.training.cohorts import Devices, Schedule, plan_cohorts
+from distlesion.training.cohorts import LANE_BYTES, Devices, Schedule, plan_cohorts
 from distlesion.training.costs import estimate
 from distlesion.training.units import Unit
 
@@ -74,6 +74,9 @@ class Plan:
         seconds += sum(self.undecoded.values()) * DECODE_SECONDS / max(1, self.devices.cpus)
         cohorts = counted(sum(len(schedule.cohorts) for schedule in self.schedules), "cohort")
         lanes = max((schedule.lanes for schedule in self.schedules), default=1)
+        held = (
+            lanes == self.devices.most_lanes < min(len(self.pending), self.devices.gpus or self.devices.cpus)
+        )
         lines = {
             "Data": [
                 f"{counted(len(split.rows), 'image')}: {parts}{folds}",
@@ -95,7 +98,9 @@ class Plan:
             ]
             * bool(members),
             "Weights": textwrap.wrap(self._weights(), 90),
-            "Devices": [f"{self.devices}; {cohorts}, {lanes} at a time"],
+            "Devices": [f"{self.devices}; {cohorts}, {lanes} at a time"]
+            + [f"the head has memory for no more; each further lane needs {size_of(LANE_BYTES)} there"]
+            * held,
             "Time": [f"roughly {duration(seconds)}"],
             "Disk": [
                 f"{size_of(self.run_bytes)} in the run, {size_of(self.cache_bytes)} more in the image cache"

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from distlesion.training.units import Unit
 MAX_THREADS = 8  # a step of these networks gains little from more
 MAX_LOADERS = 8
 WORKER_BYTES = 1200 * 2**20  # an idle worker, with the processes that Ray Train starts beside it
+LANE_BYTES = 900 * 10**6  # of Ray Train's processes on a cluster's head, for each lane
+HEAD_BYTES = 4 * 2**30  # for the command and Ray itself
 # Below this, start-up outweighs what more threads could save.
 SHORT_SECONDS = 60
 LANE_SECONDS = 5  # of work, to repay the start of another lane
@@ -40,6 +43,7 @@ class Devices:
     gpus: int
     memory: int  # bytes for training: of all the cores together, or of one GPU
     worker_cpus: int  # the most that one worker can have on every node
+    most_lanes: int = sys.maxsize  # that a cluster's head has memory for
 
     def __str__(self) -> str:
         count, kind = (self.gpus, "GPU") if self.gpus else (self.cpus, "CPU core")
@@ -69,6 +73,11 @@ class Schedule:
     cohorts: list[Cohort]  # longest first
     lanes: int  # how many run at once
     devices: int = 1  # how many GPUs, or else cores, it was planned for
+    most_lanes: int = sys.maxsize
+
+    def lanes_on(self, devices: int) -> int:
+        """Once the cluster has so many."""
+        return max(self.lanes, min(self.lanes * devices // self.devices, self.most_lanes))
 
     @property
     def seconds(self) -> float:
@@ -95,12 +104,16 @@ class Event:
     details: str = ""  # for the log
 
 
+def lanes_of_head(memory: int) -> int:
+    return max(1, (memory - HEAD_BYTES) // LANE_BYTES)
+
+
 def plan_cohorts(costs: Mapping[Unit, Cost], devices: Devices, finished: Collection[str] = ()) -> Schedule:
     """Longest first, each unit goes to the least loaded lane, and there into a cohort with room for it."""
     gpu, compute = devices.gpus > 0, next(iter(costs)).config.compute
     workers = max(unit.config.train.workers for unit in costs)
     threads = 1 if gpu else compute.threads or _threads(costs, devices, workers)
-    lanes = (devices.gpus or devices.cpus // threads) // workers
+    lanes = min((devices.gpus or devices.cpus // threads) // workers, devices.most_lanes)
     if not lanes or threads > max(devices.worker_cpus, 1):
         each = "a GPU" if gpu else f"compute.threads={threads} cores on one node"
         raise UserError(
@@ -146,9 +159,8 @@ def plan_cohorts(costs: Mapping[Unit, Cost], devices: Devices, finished: Collect
         return Cohort(units, cpus, gpu, threads, loaders, compiled, total)
 
     cohorts = [cohort(units) for lane in packed for units in lane]
-    return Schedule(
-        sorted(cohorts, key=lambda cohort: cohort.seconds, reverse=True), lanes, devices.gpus or devices.cpus
-    )
+    cohorts.sort(key=lambda cohort: cohort.seconds, reverse=True)
+    return Schedule(cohorts, lanes, devices.gpus or devices.cpus, devices.most_lanes)
 
 
 def _threads(costs: Mapping[Unit, Cost], devices: Devices, workers: int) -> int:
@@ -158,4 +170,7 @@ def _threads(costs: Mapping[Unit, Cost], devices: Devices, workers: int) -> int:
     """
     if max(cost.seconds for cost in costs.values()) < SHORT_SECONDS:
         return 1
-    return max(1, min(devices.cpus // (len(costs) * workers), devices.worker_cpus, MAX_THREADS))
+    size, wanted = max(1, devices.worker_cpus), min(len(costs), devices.most_lanes) * workers
+    nodes, rest = divmod(devices.cpus, size)  # a worker's cores are all on one node
+    fitting = (n for n in range(1, min(size, MAX_THREADS) + 1) if nodes * (size // n) + rest // n >= wanted)
+    return max(fitting, default=1)
