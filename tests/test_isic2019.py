@@ -10,7 +10,7 @@ from PIL import Image
 from training_support import Stop
 
 import distlesion
-from distlesion import UserError
+from distlesion import TrainingError, UserError
 from distlesion.cli import main
 from distlesion.config import load_recipe
 from distlesion.data.outlines import cut_to_lesion, decode_mask, to_outline
@@ -124,6 +124,25 @@ def test_a_run_stopped_in_the_metadata_stage_repeats_no_epoch(run, annotated, tm
     distlesion.train("isic2019-small", annotated, tmp_path / "run", SETTINGS)
     assert json.loads(checkpoint.with_name("result.json").read_text())["history"] == history
     assert_same_weights(run, tmp_path / "run")
+
+
+def test_a_metadata_network_that_diverges_costs_no_epoch_of_its_cnn(run, annotated, tmp_path):
+    def train(lr):
+        settings = [own for own in SETTINGS if not own.startswith("metadata.lr")]
+        distlesion.train("isic2019-small", annotated, again, [*settings, f"metadata.lr={lr}"])
+
+    def histories(name, read):
+        return [read(path) for path in sorted(again.glob(f"networks/test_resnet/*/{name}"))]
+
+    again = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("test_resnet"))
+    with pytest.raises(TrainingError, match=r"metadata network was not finite.*go on from its trained CNN"):
+        train(1e30)
+    kept = histories("checkpoint.safetensors", lambda path: load_tensors(path)[1])
+    train(0.003)
+    assert histories("result.json", lambda path: json.loads(path.read_text())["history"]) == kept
+    assert_same_weights(run, again)
+    with pytest.raises(UserError, match=r"metadata\.lr was 0\.003"):
+        train(0.001)
 
 
 def assert_same_weights(run, other):

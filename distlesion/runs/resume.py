@@ -12,6 +12,8 @@ from distlesion.training.units import Unit
 
 # Where the work is placed, where the data lies, and what trains no network. Data is compared by content.
 _MAY_CHANGE = ("compute.", "data.images", "data.masks", "tune.", "wandb.", "study.", "refer.", "report.")
+# The metadata network trains after the CNN's last checkpoint, so these are free until the unit has finished.
+_FUSION = tuple(f"metadata.{name}" for name in ("epochs", "batch_size", "lr", "schedule", "shortcut"))
 UnitsOf = Callable[[Config], Sequence[Unit]]
 
 
@@ -28,7 +30,7 @@ def check_same_settings(run: RunFolder, config: Config, units_of: UnitsOf) -> No
         changes = [f"method was {first.method} and is now {config.method}"]
     else:
         units, started = units_of(config), (u for u in units_of(first) if run.network(u.name).has_work)
-        changes = [change for saved in started for change in _changes(saved, units)]
+        changes = [change for saved in started for change in _changes(saved, units, run)]
     if changes:
         named = "; ".join(dict.fromkeys(changes))
         raise UserError(
@@ -36,7 +38,7 @@ def check_same_settings(run: RunFolder, config: Config, units_of: UnitsOf) -> No
         )
 
 
-def _changes(saved: Unit, units: Sequence[Unit]) -> Iterator[str]:
+def _changes(saved: Unit, units: Sequence[Unit], run: RunFolder) -> Iterator[str]:
     # If it is no longer asked for, another unit of its backbone shows which setting did that.
     relatives = [u for u in units if (u.backbone, u.condition) == (saved.backbone, saved.condition)]
     if not relatives:
@@ -49,9 +51,8 @@ def _changes(saved: Unit, units: Sequence[Unit]) -> Iterator[str]:
         return
     same = (unit for unit in relatives if unit.name == saved.name)
     before, after = flatten(saved.config), flatten(next(same, relatives[0]).config)
-    changed = [
-        key for key, value in before.items() if value != after[key] and not key.startswith(_MAY_CHANGE)
-    ]
+    free = _MAY_CHANGE + _FUSION * (not run.network(saved.name).result.is_file())
+    changed = [key for key, value in before.items() if value != after[key] and not key.startswith(free)]
     # The lesion segmenter's train.* and data.size only repeat its segment.* settings.
     if not saved.members and (own := [key for key in changed if key.startswith("segment.")]):
         changed = own

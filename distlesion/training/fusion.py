@@ -17,7 +17,7 @@ from distlesion.training import ranks
 from distlesion.training.learner import Learner
 from distlesion.training.loop import train_epochs
 from distlesion.training.losses import class_loss, class_scores
-from distlesion.training.task import Diverged, Lesson, Loss, map_rows
+from distlesion.training.task import FusionDiverged, Lesson, Loss, map_rows
 from distlesion.training.units import Unit
 
 
@@ -52,7 +52,7 @@ def train_fusion(
     learner = Learner(unit, lesson)
     for _ in train_epochs([learner], lesson):
         if learner.diverged:
-            raise Diverged(f"the loss of its metadata network was not finite at metadata.lr={own.lr:g}")
+            raise FusionDiverged(f"the loss of its metadata network was not finite at metadata.lr={own.lr:g}")
     learner.load_kept_weights()
     network.fusion = learner.network
     return learner.history

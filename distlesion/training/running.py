@@ -17,7 +17,7 @@ from distlesion.training.cohorts import Cohort, Event
 from distlesion.training.devices import prepare_device
 from distlesion.training.learner import Learner
 from distlesion.training.loop import train_epochs
-from distlesion.training.task import Diverged, Task
+from distlesion.training.task import Diverged, FusionDiverged, Task
 from distlesion.training.units import Unit
 
 Tell = Callable[[Event], None]
@@ -83,6 +83,12 @@ def _finish(learners: Sequence[Learner], task: Task, tell: Tell) -> None:
         learner.load_kept_weights()
         try:
             facts = task.finish(learner)
+        except FusionDiverged as error:
+            remedy = (
+                f"lower that to go on from its trained CNN, or delete networks/{learner.unit.name} to drop it"
+            )
+            tell(Event([learner.unit.name], failure=f"{error}; {remedy}"))
+            continue
         except Diverged as error:
             _give_up(learner, str(error), tell)
             continue

@@ -25,6 +25,10 @@ class Diverged(Exception):
     """A network's numbers are no longer finite."""
 
 
+class FusionDiverged(Diverged):
+    """Those of a metadata network, whose CNN is sound."""
+
+
 class Lesson(ABC):
     """Enough to train. A cohort's units share one."""
 
