@@ -26,14 +26,15 @@ class StorageError(UserError):
 
 
 def is_uri(place: object) -> bool:
-    return "://" in str(place)
+    """`Path` and `normpath` turn s3://bucket into s3:/bucket, which must not pass for a local folder."""
+    return "://" in str(place) or str(place).startswith(tuple(f"{scheme}:/" for scheme in SCHEMES))
 
 
 def locate(place: str | Path) -> Path:
     """An absolute path, or for a URI a `Remote`, which stands in for one."""
     if not is_uri(place):
         return Path(place).expanduser().absolute()
-    scheme, _, rest = str(place).partition("://")
+    scheme, _, rest = str(place).partition(":/")
     parts = [part for part in rest.split("/") if part]
     # These messages do not repeat the URI, which may hold a secret.
     if scheme not in SCHEMES:

@@ -1,7 +1,12 @@
-import pytest
+from pathlib import Path
 
-from distlesion import UserError
+import pytest
+from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
+
+from distlesion import UserError, storage
+from distlesion.data.synthetic import write_lesions
 from distlesion.files import atomic, read_csv, write_csv
+from distlesion.pipelines.fetching import write_beside
 from distlesion.storage import locate
 
 FORMULAS = ["=1+1", "+cmd|' /C calc'!A0", "-2+3", "@SUM(A1)", "\t=1", "'=1"]
@@ -44,3 +49,21 @@ def test_a_uri_with_more_than_a_place_is_refused_and_not_repeated(uri):
 
 def test_a_uri_keeps_its_spelling():
     assert str(locate("gs://bucket//my run/") / "run.json") == "gs://bucket/my run/run.json"
+
+
+def test_a_uri_that_went_through_path_is_no_local_folder():
+    assert locate(Path("s3://bucket/run")) == locate("s3://bucket/run")
+
+
+def test_the_demo_overwrites_no_data_in_a_bucket(tmp_path, monkeypatch):
+    def write(run):
+        write_beside(locate(f"s3://bucket/{run}"), lambda folder: write_lesions(folder, 4, 32))
+
+    monkeypatch.setattr(
+        storage, "_filesystem", lambda *_: SubTreeFileSystem(str(tmp_path), LocalFileSystem())
+    )
+    (tmp_path / "bucket/ham-data").mkdir(parents=True)
+    (own := tmp_path / "bucket/ham-data/metadata.csv").write_text("mine")
+    with pytest.raises(UserError, match="holds other files"):
+        write("ham")
+    assert list(own.parent.iterdir()) == [own] and own.read_text() == "mine"

@@ -13,9 +13,9 @@ from typing import Any
 
 from distlesion.data.splits import Split, SplitRow
 from distlesion.errors import UserError
-from distlesion.files import copy_file, read_csv, remove_folder, write_csv, write_text
+from distlesion.files import copy_file, read_csv, write_csv, write_text
 from distlesion.runs.lock import Lease, file_lock
-from distlesion.storage import StorageError, is_uri, locate
+from distlesion.storage import is_uri, locate
 
 FORMAT_VERSION = 2  # format 1 lacks only things that have defaults
 
@@ -75,7 +75,6 @@ class RunFolder:
         self.predictions = self.path / "predictions.csv"
         self.log = self.path / "train.log"
         self.sweep = self.path / "sweep.json"
-        self.scratch = self.path / ".scratch"
         self.exchange = self.path / ".exchange"  # what a cluster's nodes pass to each other
         self.log_file = self.log  # the local file to append to, while the run is locked
         self._lease: Lease | None = None
@@ -123,7 +122,6 @@ class RunFolder:
                 self.log_file.write_bytes(self.log.read_bytes() if self.log.is_file() else b"")
             else:
                 stack.enter_context(file_lock(self.path / ".lock"))
-            stack.callback(self._remove_scratch)
             for partial in list(self.path.glob("**/.*.partial")):
                 partial.unlink(missing_ok=True)
             if not (self.stamp.is_file() and "id" in read_json(self.stamp)):
@@ -135,10 +133,6 @@ class RunFolder:
         if size > self._log_sent:
             copy_file(self.log_file, self.log)
             self._log_sent = size
-
-    def _remove_scratch(self) -> None:
-        with suppress(StorageError):
-            remove_folder(self.scratch)
 
     @property
     def seconds(self) -> float:
