@@ -147,3 +147,12 @@ def test_phantoms_follow_the_papers_statistics(name, corneum, epidermis, nucleus
         assert own["epidermis_thickness"] == pytest.approx(skin.epidermis[0], rel=0.12)
     means = [np.mean([own[key] for own in found]) for key in ("nucleus_area", "nucleus_area_sd")]
     assert means == pytest.approx(nucleus, rel=0.2)
+
+
+def test_ignored_pixels_shorten_no_layer_and_no_cell():
+    layer, nuclei = np.zeros((2, 40, 60), int)
+    layer[10:30], nuclei[12:16, 5:9], nuclei[18:22, 40:44] = 1, 1, 1
+    layer[20:, 30:] = nuclei[20:, 30:] = layer[:12, :4] = -1
+    found = measure_features({"stratum_corneum": layer, "nuclei": nuclei}, Pitch(1, 1), OCT)
+    assert (found["sc_thickness"], found["nucleus_area"]) == (20, 16)
+    assert found["sc_undulation"] == pytest.approx(1)

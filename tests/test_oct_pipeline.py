@@ -236,3 +236,36 @@ def test_ray_gives_the_run_of_one_process(data, trained, tmp_path, shared_ray):
     result = distlesion.train("demo-oct", data, tmp_path / "run", TINY | {"compute.ray": True})
     found = {row["image"]: float(row[NAME]) for row in read_csv(result.path / "predictions.csv")}
     assert found == probabilities(trained.path / "predictions.csv")
+
+
+def test_the_report_says_what_ran(trained):
+    page = (trained.path / "report.html").read_text()
+    for words in (
+        "Validation Dice",
+        "36 synthetic scans of 2 classes, grouped by patient.",
+        "1 epoch in batches of 8 random crops of 48x16 px, in fp32",
+        "<code>oct.unet.depth</code>",
+        "Test patients trained neither",
+    ):
+        assert words in page
+    assert "xgboost-ray" not in page
+
+
+def test_a_small_table_claims_no_more_than_it_shows(tmp_path, capsys):
+    labels = ["normal"] * 10 + ["eczema"] * 10 + ["rare"]
+    rows = "".join(f"{n},{label},{n},{'FM'[n % 2]}\n" for n, label in enumerate(labels))
+    (table := tmp_path / "table.csv").write_text(f"id,diagnosis,depth,sex\n{rows}")
+    settings = {"compute.ray": False, "oct.start": "features", "oct.features": {"depth": None}}
+    result = distlesion.train("oct", table, tmp_path / "run", settings)
+    assert result.metrics["versus_normal"]["rare"]["test"] is None  # it has no test scan
+    assert result.metrics["test"]["subgroups"]["sex"]
+    page = (result.path / "report.html").read_text()
+    assert "A table gave 1 feature: depth." in page and "Training ran" not in page
+    assert "Test patients trained" not in page and "may be on both sides of the split" in page
+    saved = (features := result.path / "features.csv").read_bytes()
+    features.unlink()
+    distlesion.train("oct", table, result.path, settings)
+    assert features.read_bytes() == saved
+    table.write_text("id,depth\nfull,1\nempty,\n")
+    distlesion.predict(result.path, table, tmp_path / "out.csv")
+    assert "(empty): has nothing to measure" in " ".join("".join(capsys.readouterr()).split())

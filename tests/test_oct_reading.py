@@ -8,7 +8,9 @@ from distlesion.config import load_recipe
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.oct.intake import open_scan, read_data
+from distlesion.oct.queries import list_queries
 from distlesion.oct.scans import read_scan
+from distlesion.schema import PredictConfig
 
 SHAPE = (24, 40)
 PITCH = ["oct.axial_pitch=0.5", "oct.lateral_pitch=2"]
@@ -198,6 +200,7 @@ def test_a_table_of_features_needs_no_ids_and_refuses_what_is_unclear(tmp_path):
         ("id,diagnosis,depth,area\n1,a,1,2\n1,a,3,4\n", "several rows for 1"),
         ("id,diagnosis,depth\n1,a,1\n", "no values of area"),
         ("id,diagnosis,depth,area\n1,a,thick,2\n", "depth of 1 is 'thick'"),
+        ("id,diagnosis,depth,area\n1,a,1e39,2\n", "depth of 1 cannot be"),
         ("id,diagnosis,depth,area,unit\n1,a,1,2,pixel\n", "measured in pixels"),
     ]:
         table.write_text(text)
@@ -211,6 +214,7 @@ def test_a_table_of_features_needs_no_ids_and_refuses_what_is_unclear(tmp_path):
         ("oct.features={a: melanin.thickness}", "melanin has no 'thickness'"),
         ("oct.features={a: melanine.area}", "did you mean melanin"),
         ("oct.features={label: melanin.area}", "cannot have 'label'"),
+        ("oct.features={path: melanin.area}", "cannot have 'path'"),
         ("oct.features={a: null}", "STRUCTURE.MEASURE"),
         ("oct.structures={../x: layer}", "cannot have '../x'"),
         ("oct.structures={x: sheet}", "cannot be a 'sheet'"),
@@ -221,3 +225,51 @@ def test_a_table_of_features_needs_no_ids_and_refuses_what_is_unclear(tmp_path):
 def test_declarations_are_checked(setting, message):
     with pytest.raises(UserError, match=message):
         load_recipe("oct", [setting])
+
+
+@pytest.mark.parametrize(
+    "paints",
+    [[(255, 0, 0), (0, 90, 0), (0, 0, 40)], [(1, 1, 1), (2, 2, 2), (3, 3, 3)], [60, 120, 255]],
+)
+def test_dark_cells_of_a_mask_are_kept_and_a_soft_edge_is_not(data, paints):
+    cells = np.zeros(SHAPE, int)
+    cells[2:7, 2:7], cells[2:7, 12:17], cells[10:20, 22:32] = 1, 2, 3
+    palette = np.array([np.multiply(paints[0], 0), *paints], np.uint8)
+    save(data / "masks/nuclei/a.png", palette[cells])
+    soft = (cells == 3).astype(np.uint8) * 255
+    soft[9, 22:32] = 60
+    save(data / "masks/melanin/a.png", soft if palette.ndim == 1 else np.dstack([soft, 0 * soft, soft]))
+    masks = masks_of(data)
+    assert np.array_equal(masks["nuclei"] > 0, cells > 0)
+    assert np.array_equal(masks["melanin"], cells == 3)
+
+
+def test_a_16_bit_mask_is_read_by_its_legend(data):
+    save(data / "masks/a.tif", INDEXED.astype(np.uint16) * 300)
+    masks = masks_of(data, "oct.legend={300: air, 600: dermis, 900: nuclei}")
+    assert np.array_equal(masks["nuclei"], INDEXED == 3)
+
+
+def test_a_blank_page_of_a_layer_is_not_annotated(data):
+    (data / "images/a.png").unlink()
+    save(data / "images/a.tif", noise(5), noise(6))
+    save(data / "masks/dermis/a.tif", INDEXED, 0 * INDEXED)
+    save(data / "masks/nuclei/a.tif", 0 * INDEXED, INDEXED)
+    assert [set(masks_of(data, image=f"a#{n}")) for n in (1, 2)] == [{"dermis", "nuclei"}, {"nuclei"}]
+
+
+def test_a_pitch_in_an_unknown_unit_does_not_give_way_to_the_recipe(data):
+    (data / "scans.csv").write_text("image,diagnosis,axial_pitch_nm\na,normal,750\nb,eczema,750\n")
+    assert read(data)[0].scans["a"].scan.pitch == (0.75, 2)
+    (data / "scans.csv").write_text("image,diagnosis,axial_pitch_cm\na,normal,1\nb,eczema,1\n")
+    with pytest.raises(UserError, match="axial_pitch_cm is unclear"):
+        read(data)
+
+
+def test_predict_takes_each_folders_pitch_from_its_own_table(tmp_path):
+    for pitch, table in enumerate(("one/scans.csv", "two/scans.tsv"), 1):
+        save((tmp_path / table).parent / "images/a.png", noise(pitch))
+        (tmp_path / table).write_text(f"image,axial_pitch\na,{pitch}\n".replace(",", ",\t"[pitch - 1]))
+    oct = load_recipe("oct", PITCH).oct
+    queries = list_queries([tmp_path / "one", tmp_path / "two/images"], oct, PredictConfig(), None)
+    assert [query.scan.pitch for query in queries] == [(1, 2), (2, 2)]

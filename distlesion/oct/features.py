@@ -26,11 +26,11 @@ def measure_features(masks: Mapping[str, np.ndarray], pitch: Pitch, oct: OctConf
     definitions = {feature: oct.definition(feature) for feature in oct.features}
     found = {}
     for name in oct.measured & masks.keys():
-        if oct.structures[name] == "cells":
-            found[name] = measure_cells(label_cells(masks[name].clip(0), pitch, oct.split_cells), pitch)
+        mask, kind = masks[name], oct.structures[name]
+        if kind == "cells":
+            found[name] = measure_cells(label_cells(mask.clip(0), pitch, oct.split_cells), pitch, mask < 0)
         else:
-            of_kind = measure_layer if oct.structures[name] == "layer" else measure_region
-            found[name] = of_kind(masks[name] > 0, pitch)
+            found[name] = measure_layer(mask, pitch) if kind == "layer" else measure_region(mask > 0, pitch)
     return {
         key: float(found[name][what]) if name in found else np.nan
         for key, (name, what) in definitions.items()
@@ -38,14 +38,16 @@ def measure_features(masks: Mapping[str, np.ndarray], pitch: Pitch, oct: OctConf
 
 
 def measure_layer(mask: np.ndarray, pitch: Pitch) -> dict[str, float]:
-    """Over the columns that have the layer. Where it runs off the scan, that border is unknown."""
-    pieces = measure.label(mask)
+    """Over the columns that have the layer. A border is unknown where it meets the edge or ignored pixels."""
+    unseen = np.pad(mask < 0, ((1, 1), (0, 0)), constant_values=True)
+    pieces = measure.label(mask > 0)
     sizes = np.bincount(pieces.ravel())
     sizes[0] = 0
     mask = (sizes > ISLAND * sizes.max())[pieces]
     present = mask.any(0)
-    top = np.where(present & ~mask[0], mask.argmax(0), np.nan)
-    bottom = np.where(present & ~mask[-1], len(mask) - mask[::-1].argmax(0), np.nan)
+    first, end, columns = mask.argmax(0), len(mask) - mask[::-1].argmax(0), np.arange(len(present))
+    top = np.where(present & ~unseen[first, columns], first, np.nan)
+    bottom = np.where(present & ~unseen[end + 1, columns], end, np.nan)
     thickness = (bottom - top)[np.isfinite(bottom - top)] * pitch.axial
     return {
         "thickness": thickness.mean() if thickness.size else np.nan,
@@ -81,11 +83,14 @@ def label_cells(mask: np.ndarray, pitch: Pitch, split: bool, neck: float = NECK)
     return measure.label(clumps, connectivity=1)
 
 
-def measure_cells(cells: np.ndarray, pitch: Pitch) -> dict[str, float]:
-    """Cells that the scan's edge cuts are counted, but their size and shape are unknown."""
+def measure_cells(cells: np.ndarray, pitch: Pitch, ignored: np.ndarray | None = None) -> dict[str, float]:
+    """Cells that the scan's edge or ignored pixels cut are counted, but their size and shape are unknown."""
     pixel = pitch.axial * pitch.lateral
     totals = {"count": cells.max(), "area": np.count_nonzero(cells) * pixel}
-    rows, columns = np.nonzero(whole := segmentation.clear_border(cells))
+    whole = segmentation.clear_border(cells)
+    if ignored is not None and ignored.any():
+        whole[np.isin(whole, whole[ndimage.binary_dilation(ignored)])] = 0
+    rows, columns = np.nonzero(whole)
     if not rows.size:
         return dict.fromkeys(MEASURES["cells"], np.nan) | totals
     _, owner, sizes = np.unique(whole[rows, columns], return_inverse=True, return_counts=True)

@@ -14,7 +14,7 @@ from distlesion.data.corpus import digest_of
 from distlesion.data.discover import absolute, find_images
 from distlesion.data.images import BadImage
 from distlesion.data.manifest import Manifest, Problem, Sample
-from distlesion.data.names import some, tally
+from distlesion.data.names import column_key, some, tally
 from distlesion.data.reader import read_manifest
 from distlesion.data.settings import ReaderSettings
 from distlesion.display import Display
@@ -145,13 +145,13 @@ def _from_features(manifest: Manifest, oct: OctConfig, display: Display) -> Inta
     digests = {
         sample.image: digest_of([sample.image, sorted(sample.fields.items())]) for sample in manifest.samples
     }
-    # The audit sees only which cells are filled in, since that alone can give the diagnosis away.
-    filled = {
-        image: {
-            name: "a number" for name, value in zip(oct.features, row, strict=True) if not np.isnan(value)
-        }
-        for image, row in values.items()
-    }
-    manifest.samples = [replace(sample, fields=filled[sample.image]) for sample in manifest.samples]
+    # Of the features, the audit sees only which are filled in, since that alone can give the diagnosis away.
+    keys = set(map(column_key, oct.features))
+    manifest.samples = [
+        replace(
+            s, fields={name: "a number" if column_key(name) in keys else s.fields[name] for name in s.fields}
+        )
+        for s in manifest.samples
+    ]
     found = _audit(manifest, False, display)
     return Intake(replace(found, digests=[digests[s.image] for s in found.samples]), values=values)

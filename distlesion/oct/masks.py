@@ -67,8 +67,10 @@ def read_masks(scan: Scan, oct: OctConfig, shape: tuple[int, ...] | None = None)
         except BadImage as error:
             raise BadImage(f"its mask {page[0]} is unusable: {error}") from None
     # Volumes are mostly annotated on a few pages, and the others left blank.
-    if scan.stacked and not any(mask.any() for mask in masks.values()):
-        return {}
+    if scan.stacked:
+        if not any(mask.any() for mask in masks.values()):
+            return {}
+        masks = {name: mask for name, mask in masks.items() if mask.any() or oct.structures[name] != "layer"}
     if scan.annotated is not None:
         masks = {name: mask for name, mask in masks.items() if name in scan.annotated}
     for whole, parts in oct.unions.items():
@@ -100,11 +102,17 @@ def _open(page: Page) -> Image.Image:
 def _plain(image: Image.Image) -> np.ndarray:
     """Anything but 0 is the structure. Other values number its cells, unless they are a soft edge."""
     values = np.asarray(image, np.int32)
-    if values.ndim == 3:
-        return (2 * values.max(2) > values.max()).astype(np.int32)
-    if image.mode == "L" and 2 * np.count_nonzero(values == 255) > np.count_nonzero(values > 127):
-        return (values > 127).astype(np.int32)
-    return values
+    if coloured := values.ndim == 3:
+        values, grey = values.max(2), (values == values[..., :1]).all()
+    elif image.mode != "L" or 2 * np.count_nonzero(values == 255) <= np.count_nonzero(values > 127):
+        return values
+    bright = 2 * values > values.max()
+    if (dim := (values > 0) & ~bright).any():  # a soft edge is nowhere level
+        level = dim & (ndimage.minimum_filter(values, 3) == ndimage.maximum_filter(values, 3))
+        if level.any() and (not coloured or grey):
+            return values
+        bright |= np.isin(values, values[level])
+    return bright.astype(np.int32)
 
 
 def _by_legend(image: Image.Image, oct: OctConfig) -> Masks:

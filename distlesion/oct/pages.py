@@ -16,6 +16,7 @@ from distlesion.oct.classifier import Measured
 from distlesion.oct.explain import effects
 from distlesion.oct.intake import Intake
 from distlesion.oct.measuring import Meter
+from distlesion.oct.methods import describe_methods, find_deviations
 from distlesion.oct.model import OctModel
 from distlesion.reporting.assessment import page_values
 from distlesion.reporting.charts import Chart, learning_charts
@@ -58,12 +59,16 @@ def render_run(
 ) -> str:
     known = measured.part("train", "validation")
     held = min(metrics[part]["balanced_accuracy"] for part in ("test", "cross_validation"))
+    by_patient = all(sample.patient for sample in audit.samples) and not audit.leaks
     return _render(
         "oct_report.html",
         model,
         examples,
         **metrics,
         members=[],
+        by_patient=by_patient,
+        methods=describe_methods(model, metrics, by_patient),
+        deviations=find_deviations(model),
         phantoms=model.synthetic,
         overfit=metrics["training"]["balanced_accuracy"] - held > OVERFIT,
         fitted_on="Out-of-fold" if metrics["run"]["protocol"] == "kfold" else "Validation",

@@ -1,18 +1,19 @@
 """The geometry of SHAP plots, and overlays. Templates draw the plots, so that names stay escaped text."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from PIL import Image
 from scipy import stats
 from skimage.segmentation import find_boundaries
 
+from distlesion.explain.pictures import data_uri
 from distlesion.oct.features import Pitch
 from distlesion.oct.masks import Masks
 from distlesion.oct.settings import OctConfig
-from distlesion.reporting.charts import Axis, Chart, Line, _ticks
+from distlesion.reporting.charts import Axis, Chart, Line, round_ticks
 
 MAX_DOTS = 200  # scans in a plot
 SHADES = 5
@@ -30,7 +31,7 @@ class Swarm:
 
 def axis_for(values: np.ndarray, length: int) -> Axis:
     low, high = float(values.min()), float(values.max())
-    return Axis(_ticks(low, high, 0.0 if high > low else 1.0), length, "g")
+    return Axis(round_ticks(low, high, 0.0 if high > low else 1.0), length, "g")
 
 
 def dots(xs: Sequence[float] | np.ndarray, ys: Sequence[float] | np.ndarray) -> str:
@@ -74,12 +75,11 @@ def overlay(pixels: np.ndarray | None, masks: Masks, pitch: Pitch, oct: OctConfi
         pixels = np.zeros(next(iter(masks.values())).shape, np.uint8)
     extent = np.multiply(pixels.shape, pitch)
     size = [max(1, round(side)) for side in extent[::-1] * OVERLAY_SIDE / extent.max()]
-    picture = cv2.cvtColor(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), cv2.COLOR_GRAY2BGR)
+    picture = cv2.cvtColor(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), cv2.COLOR_GRAY2RGB)
     for name, colour in colours(oct).items():
         if name in masks:
             inside = cv2.resize((masks[name] > 0).astype(np.float32), size) > 0.5
-            paint = np.array(list(bytes.fromhex(colour[1:])[::-1]))
+            paint = np.array(list(bytes.fromhex(colour[1:])))
             picture[inside] = 0.85 * picture[inside] + 0.15 * paint
             picture[find_boundaries(inside, 2, "inner")] = paint
-    data = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
-    return f"data:image/jpeg;base64,{base64.b64encode(data.tobytes()).decode()}"
+    return data_uri(Image.fromarray(picture))

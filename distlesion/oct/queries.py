@@ -1,6 +1,6 @@
 """What `predict` was given: scans, masks or rows of features, none of which need a label."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -49,7 +49,7 @@ def list_queries(
             raise UserError(
                 f"This model learnt from a table; give one with the columns {some(list(oct.features), 8)}."
             )
-        queries += _scans(paths, oct, config, table or _pitch_table(paths, settings))
+        queries += _scans(paths, oct, config, table)
     if not any(query.file.exists() or query.scan for query in queries):
         where = ", ".join(map(str, images)) or "the command"
         raise UserError(f"There are no scans in {where}; name their files or folder, or a table of features.")
@@ -81,26 +81,31 @@ def _scans(paths: list[Path], oct: OctConfig, config: PredictConfig, table: Path
         for mask in sorted(masks):
             structure, plain = name_mask(mask, oct.structures)
             found.setdefault(plain.with_stem(MASK_ENDING.sub("", plain.stem)), {})[structure] = mask
-    fields = read_fields(table, list(found), None, config.data)[0] if table and found else [{}] * len(found)
+    fields: dict[Path, dict[str, str]] = {file: {} for file in found}
+    for source in [table] if table else _pitch_tables(paths, ReaderSettings(**asdict(config.data))):
+        if files := [file for file in found if table or file.is_relative_to(source.parent)]:
+            for file, row in zip(files, read_fields(source, files, None, config.data)[0], strict=True):
+                fields[file] = fields[file] or row
     queries = []
-    for (file, own), row in zip(found.items(), fields, strict=True):
+    for file, own in found.items():
         path = file if oct.start == "scans" or scans else None
         query = Query(file.stem, path or next(iter(own.values())))
         try:
-            pages = list_scans(file.stem, path, own, row, oct, pitch_for(oct, config.oct))
+            pages = list_scans(file.stem, path, own, fields[file], oct, pitch_for(oct, config.oct))
             queries += [replace(query, image=scan.image, scan=scan) for scan in pages]
         except BadImage as error:
             queries.append(replace(query, error=str(error)))
     return queries
 
 
-def _pitch_table(paths: list[Path], settings: ReaderSettings) -> Path | None:
-    """The table of a data folder that was named, if it gives pitches."""
+def _pitch_tables(paths: list[Path], settings: ReaderSettings) -> Iterator[Path]:
+    """For each data folder that was named, its first table that gives pitches."""
     homes = [path for path in paths if path.is_dir()]
     homes += [path.parent for path in homes if is_container(path.name) or holds_masks(path.name)]
-    for file in (file for home in homes for file in sorted(home.glob("*.csv"))):
-        with suppress(UserError):  # nobody asked for this file
-            headers = (name for table in named_tables(file, settings) for name in table.columns)
-            if any(column_key(name).startswith("axialpitch") for name in headers):
-                return file
-    return None
+    for home in dict.fromkeys(homes):
+        for file in sorted(file for file in home.glob("*") if is_table(file.name) and file.is_file()):
+            with suppress(UserError):  # nobody asked for this file
+                headers = (name for table in named_tables(file, settings) for name in table.columns)
+                if any(column_key(name).startswith(("axialpitch", "lateralpitch")) for name in headers):
+                    yield file
+                    break

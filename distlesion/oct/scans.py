@@ -16,7 +16,7 @@ from distlesion.oct.settings import OctConfig, PitchSettings
 
 LEGEND = ""  # stands for a structure's name where one mask holds several
 WINDOW = (0.5, 99.9)  # the percentiles of a scan that become black and white
-_MICROMETRES = {"": 1, "um": 1, "\N{GREEK SMALL LETTER MU}m": 1, "mm": 1000}
+_MICROMETRES = {"": 1, "um": 1, "\N{GREEK SMALL LETTER MU}m": 1, "mm": 1000, "nm": 0.001}
 Page = tuple[Path, int]
 
 
@@ -95,7 +95,12 @@ def _pitch(image: str, fields: Mapping[str, str], given: PitchSettings) -> Pitch
             for unit, factor in _MICROMETRES.items()
             if column_key(name) + unit in cells
         )
-        size = next(own, getattr(given, name))
+        if (size := next(own, None)) is None:
+            if odd := [column for column in fields if column_key(column).startswith(column_key(name))]:
+                raise UserError(
+                    f"The unit of the column {odd[0]} is unclear; call it {name}_um, {name}_mm or {name}_nm."
+                )
+            size = getattr(given, name)
         if size is None or not size > 0:
             raise UserError(
                 f"{image} has no {name}{'' if size is None else ' above 0'}; give micrometres per pixel "

@@ -33,9 +33,8 @@ def held_out(folds: CrossValidation) -> tuple[np.ndarray, Measured]:
 
 
 def summarise(booster: xgboost.Booster, folds: CrossValidation, test: Measured) -> dict[str, Any]:
-    test = test.among(folds.measured.classes)
     return {
-        "test": score(probabilities(booster, test.values), test) if test.rows else None,
+        "test": score_booster(booster, test.among(folds.measured.classes)),
         "validation": score(*held_out(folds)),
         "cross_validation": score(folds.probabilities, folds.measured),
         "training": score_booster(booster, folds.measured),

@@ -24,6 +24,7 @@ _TAKEN = (
     "prediction",
     "error",
     "file",
+    "path",
     "trainedon",
 )
 

@@ -55,9 +55,8 @@ def open_study(stages: Stages, data: Sequence[str | Path]) -> Study:
     intake = read_data(data, config.data, oct, oct, stages.display)
     found = intake.audit
     split = split_audited(found, config, run, stages.display)
-    if (
-        run.model.is_file() and not run.has_work
-    ):  # a model without a U-Net is not replaced by another's either
+    # A model without a U-Net is not replaced by that of other data either.
+    if run.model.is_file() and not run.has_work:
         check_same_data(run.read_split(), found.samples, found.digests, found.groups)
     normal = next((name for name in split.classes if fold(name) == fold(oct.normal or "")), None)
     if oct.normal and not normal:
@@ -90,13 +89,13 @@ def measure_study(stages: Stages, study: Study) -> pa.Table:
         saved.unlink(missing_ok=True)
         stages.train(stages.units, study.plan.corpus)
         stages.raise_failures(has_model=False)
-    if saved.is_file() and (table := read_table(saved)).schema.metadata == {b"key": study.key.encode()}:
-        return table
-    if study.intake.values:
-        table = table_of(study.intake.values, [row.image for row in rows], oct)
-    else:
-        scans = [(study.intake.scans[row.image].scan, row.fold) for row in rows]
-        table = measure_scans(study.meter, scans, stages.executor.map, stages.display)
+    if not saved.is_file() or (table := read_table(saved)).schema.metadata != {b"key": study.key.encode()}:
+        if study.intake.values:
+            table = table_of(study.intake.values, [row.image for row in rows], oct)
+        else:
+            scans = [(study.intake.scans[row.image].scan, row.fold) for row in rows]
+            table = measure_scans(study.meter, scans, stages.executor.map, stages.display)
+        write_table(saved, table.replace_schema_metadata({"key": study.key}))
     write_features(
         run.path / "features.csv",
         table,
@@ -106,5 +105,4 @@ def measure_study(stages: Stages, study: Study) -> pa.Table:
         patient=[row.group for row in rows],
         split=[row.split for row in rows],
     )
-    write_table(saved, table.replace_schema_metadata({"key": study.key}))
     return table

@@ -63,7 +63,8 @@ def predict_scans(
                     raise BadImage(query.error or "has nothing to measure")
             except BadImage as error:
                 errors[n] = str(error)
-                display.say(f"{query.file}: {error}")
+                part = "" if query.image == query.file.stem else f" ({query.image})"  # a page or row
+                display.say(f"{query.file}{part}: {error}")
                 continue
             cases += [explain_case(model, query.image, values[n], picture)] if shown else []
         found = np.where(

@@ -14,6 +14,7 @@ CURVES = {
     "train_loss": "Training loss",
     "validation_loss": "Validation loss",
     "validation_balanced_accuracy": "Validation balanced accuracy",
+    "validation_dice": "Validation Dice",
 }
 
 
@@ -101,10 +102,11 @@ def learning_charts(curves: dict[str, list[dict[str, Any]]]) -> list[Chart]:
         if len(curves) > NAMED_CURVES:
             medians = np.array([np.median(ys[xs == epoch]) for epoch in np.unique(xs)])
             lines.append(Line("Median", "c0", np.unique(xs), medians))
-        y = _loss_axis(ys) if key.endswith("loss") else Axis(_ticks(ys.min(), ys.max(), 0.01), 150, ".0%")
+        form = ".2f" if key.endswith("dice") else ".0%"
+        y = _loss_axis(ys) if key.endswith("loss") else Axis(round_ticks(ys.min(), ys.max(), 0.01), 150, form)
         first, last = int(xs.min()), int(xs.max())
         between = [
-            tick for tick in _ticks(first, last, 1)[1:-1] if min(tick - first, last - tick) > last / 12
+            tick for tick in round_ticks(first, last, 1)[1:-1] if min(tick - first, last - tick) > last / 12
         ]
         x = Axis(sorted({first, *between, last}), 250)
         charts.append(Chart(f"{title}, log scale" if y.log else title, x, y, lines))
@@ -117,10 +119,10 @@ def _loss_axis(losses: np.ndarray) -> Axis:
         low, high = math.floor(math.log10(losses.min())), math.ceil(math.log10(losses.max()))
         step = math.ceil((high - low) / 6)
         return Axis([10.0**power for power in range(low, high + step, step)], 150, log=True)
-    return Axis(_ticks(losses.min(), losses.max(), 0.01), 150)
+    return Axis(round_ticks(losses.min(), losses.max(), 0.01), 150)
 
 
-def _ticks(low: float, high: float, finest: float) -> list[float]:
+def round_ticks(low: float, high: float, finest: float) -> list[float]:
     """Round numbers that enclose `low` and `high` in about five steps, none under `finest`."""
     wanted = max((high - low) / 5, finest)
     unit = 10.0 ** math.floor(math.log10(wanted))

@@ -1,6 +1,6 @@
 """How a run departs from the paper that it is closest to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,7 +67,10 @@ def find_deviations(config: Config, units: Sequence[Unit], metrics: Mapping[str,
     staged = config.segment.enabled or config.metadata.fields or config.data.shades_of_grey
     staged = staged and all(unit.config.grid.heads == ["linear"] for unit in units)
     recipe = "light-cnn" if light else "isic2019" if staged else "regnet-chi2"
-    ours, theirs = _values(units), _values(list_units(load_recipe(recipe)))
+    ours, theirs = (
+        setting_values((unit.config for unit in own), _METHOD)
+        for own in (units, list_units(load_recipe(recipe)))
+    )
     # Of a stage that is off, only its switch is worth a row.
     unused: tuple[str, ...] = ("grid.weights",) + ("split.folds",) * (
         run["protocol"] != "kfold" or recipe != "isic2019"
@@ -80,12 +83,14 @@ def find_deviations(config: Config, units: Sequence[Unit], metrics: Mapping[str,
     return Deviations(recipe, PAPERS[recipe], _choices(recipe, config, units, metrics), settings)
 
 
-def _values(units: Sequence[Unit]) -> dict[str, list[str]]:
-    """Every value that each setting of the method takes in any of the units."""
+def setting_values(configs: Iterable[Config], prefixes: tuple[str, ...]) -> dict[str, list[str]]:
+    """Every value that each of those settings takes in any of the configs."""
     values: dict[str, dict[str, None]] = {}
-    for unit in units:
-        for key, value in flatten(unit.config).items():
-            if key.startswith(_METHOD):
+    for config in configs:
+        for key, value in flatten(config).items():
+            if key.startswith(prefixes):
+                if isinstance(value, dict):
+                    value = [f"{name} ({own})" if own else name for name, own in value.items()]
                 each = value if isinstance(value, list) else [value]
                 values.setdefault(key, {}).update(dict.fromkeys(map(_shown, each)))
     return {key: list(own) or ["none"] for key, own in values.items()}

@@ -105,8 +105,8 @@ def _networks(config: Config, units: Sequence[Unit], results: Mapping[str, Any])
         f"Training ran for {_span(own.epochs for own in trains)} epoch{plural} "
         f"in batches of {_span(own.batch_size for own in trains)}, in "
         f"{listed(sorted({own['tuning']['precision'] for own in records}))}, with seed {config.seed}.",
-        f"An epoch drew {_by_backbone(units, _epoch)}.",
-        f"The optimiser was {_by_backbone(units, _optimiser)}.",
+        f"An epoch drew {_by_backbone(units, describe_epoch)}.",
+        f"The optimiser was {_by_backbone(units, describe_optimiser)}.",
         f"The learning rate was {_span(own.lr for own in trains)}, "
         f"{_by_backbone(units, lambda own: SCHEDULES[own.train.schedule])}.",
         f"The first {_span(frozen)} stages of a backbone stayed fixed." * any(frozen),
@@ -123,7 +123,7 @@ def _networks(config: Config, units: Sequence[Unit], results: Mapping[str, Any])
     ]
 
 
-def _epoch(config: Config) -> str:
+def describe_epoch(config: Config) -> str:
     train = config.train
     if train.epoch_size:
         return f"about {train.epoch_size:,} images"
@@ -132,7 +132,7 @@ def _epoch(config: Config) -> str:
     return "as many images as there are to train on" + f", but {limits}" * bool(limits)
 
 
-def _optimiser(config: Config) -> str:
+def describe_optimiser(config: Config) -> str:
     train = config.train
     name = f"AdamW with a weight decay of {train.weight_decay:g}" if train.weight_decay else "Adam"
     return name + f" with the backbone at {train.trunk_lr:g} times the rate" * (train.trunk_lr != 1)
@@ -194,8 +194,15 @@ def _ensemble(config: Config, metrics: Mapping[str, Any]) -> list[str]:
         f"Only {rows} images were used to fit {listed(fitted)}.",
         f"For comparison, the run also fitted {listed(shallow)}." * bool(shallow),
         f"Grad-CAM maps were made for a sample of {counted(explained, 'test image')}." * bool(explained),
+        *describe_scoring(metrics, "Differences are taken on the same draws."),
+    ]
+
+
+def describe_scoring(metrics: Mapping[str, Any], *more: str) -> list[str]:
+    return [
         f"Intervals are 95% intervals from {DRAWS:,} draws of a Bayesian bootstrap over the test set's "
-        f"{counted(metrics['test']['groups'], 'group')}, with one unseen group added to each draw. "
-        "Differences are taken on the same draws. Intervals leave out the variation between training runs.",
-        f"The software was distlesion {run['version']}.",
+        f"{counted(metrics['test']['groups'], 'group')}, with one unseen group added to each draw.",
+        *more,
+        "Intervals leave out the variation between training runs.",
+        f"The software was distlesion {metrics['run']['version']}.",
     ]
