@@ -27,7 +27,7 @@ _PACKAGE = Path(__file__).parent
 RECIPES = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _PER_BACKBONE = (
     *("data.size", "data.fit", "data.crop", "grid.heads", "grid.share_trunk", "grid.head_width"),
-    *("grid.shortcut", "augment.", "train.", "ensemble.views"),
+    *("grid.shortcut", "augment.", "train.", "ensemble.views", "metadata.lr"),
 )
 _KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
 

@@ -288,7 +288,7 @@ def test_methods_and_deviations_follow_the_settings():
     isic = report(like="isic2019-small", protocol="kfold", folds=3)[1].text
     for words in (
         "formed 3 folds",
-        "R2U-Net outlined at 64 px",
+        "R2U-Net outlined at 48 px",
         "patient's age and sex.",
         "ISIC 2019",
         "split.folds35",

@@ -11,7 +11,8 @@ from distlesion.oct.classifier import Fit
 
 
 def fit_boosters(fits: Sequence[Fit], actors: int) -> list[xgboost.Booster]:
-    actors = min(actors, int(ray.cluster_resources()["CPU"]), *(len(fit.measured.rows) for fit in fits))
+    cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))  # an autoscaler starts a worker when asked
+    actors = min(actors, cpus, *(len(fit.measured.rows) for fit in fits))
     # After a failure xgboost-ray would keep its placement group, and so its CPUs, until the driver ends.
     environment = {"env_vars": {"RXGB_USE_SPREAD_STRATEGY": "0"}}
     owner: Any = ray.remote(_Owner).options(num_cpus=0, runtime_env=environment).remote()

@@ -86,6 +86,8 @@ def _fit_all(stages: Stages, pending: list[Shallow], corpus: Corpus) -> dict[str
             stages.display.say(f"{name} failed: {failure}" if failure else f"{name} is fitted")
             stages.run.write_seconds(stages.seconds)
             progress(len(ended), len(pending))
+    except UserError:
+        raise
     except Exception as error:  # a lost worker must not cost the CNNs their model and report
         lost = f"the stage stopped ({type(error).__name__}); if memory ran out, lower study.max_images"
         ended = {each.name: lost for each in pending} | ended

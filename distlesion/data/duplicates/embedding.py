@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from distlesion.data.discover import absolute
+
 BACKBONE = "regnety_002"
 SIZE = (176, 132)
 PATIENCE = 30.0  # seconds to wait for the hub; the weights are 13 MB
@@ -26,7 +28,7 @@ class Embedder:
         """The cache's name for these embeddings. It follows the content of a user's own weights."""
         if not self.weights:
             return BACKBONE
-        folder = Path(self.weights).expanduser()
+        folder = absolute(self.weights)
         files = [*folder.glob(f"{BACKBONE}*.safetensors"), *folder.glob(f"{BACKBONE}*/*.safetensors")]
         content = b"".join(path.read_bytes() for path in sorted(files) if path.is_file())
         return f"{BACKBONE} {hashlib.sha256(content).hexdigest()[:16]}"
