@@ -39,4 +39,4 @@ def shared_ray(private_cache):
 
 def pytest_collection_modifyitems(items):
     """The shared Ray's idle processes would slow the other tests, so its tests run last."""
-    items.sort(key=lambda item: "shared_ray" in item.fixturenames)
+    items.sort(key=lambda item: ("shared_ray" in item.fixturenames, "own_ray" in item.fixturenames))

@@ -65,7 +65,7 @@ def test_audit_prints_json_alone_on_standard_output(lesions, capsys):
         ("train demo --data nowhere --out run", "nowhere"),
         ("train demo --data DATA --out DATA", "not a distlesion run"),
         ("train demo --data DATA --out DATA/metadata.csv/run", "Not a directory"),
-        ("train demo --data DATA --out s3://bucket/run", "storage URI"),
+        ("train demo --data DATA --out ftp://server/run", "Only s3:// and gs://"),
         ("train demo --data DATA --out run grid.backbones=[regnet]", "did you mean"),
         ("train demo --data DATA --out run train.workers=16 compute.cpus=2 compute.device=cpu", "do not fit"),
         ("train demo --data DATA --out run data.label_map={synthetic_red:~prediction}", "another column"),

@@ -235,8 +235,11 @@ def test_without_images_the_figures_stay_and_a_failure_costs_only_the_section(
 def test_the_ensembles_map_follows_the_class_and_the_patient(run, data):
     predictor, file = Predictor.open(run), data / "images" / "synthetic_00000.jpg"
     outline = predictor.predict([file]).outlines[0]
-    asked = [(0, {}), (1, {}), (0, {"age": "80"}), (0, {})]
-    first, *others = Explainer(predictor)([Question(file.read_bytes, *each, outline) for each in asked])
+    first, older, again = (
+        Explainer(predictor)([Question(file.read_bytes, target, fields, outline) for target in range(4)])
+        for fields in ({}, {"age": "80"}, {})
+    )
+    others = (first[::-1], older, again)  # any one class may have no heat at all
     assert [np.allclose(first, other, atol=1e-8) for other in others] == [False, False, True]
 
 

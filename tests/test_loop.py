@@ -133,7 +133,7 @@ def test_saved_weights_give_the_saved_predictions(bench):
     from distlesion.data.images import load_image
 
     run = bench.train("run", "grid.heads=[channel]", "ensemble.views=8", "data.crop=0.8")
-    network = Network(Architecture("test_resnet", ("channel",), 4, 32, 8, True))
+    network = Network(Architecture("test_resnet", ("channel",), 4, 32, 8, True, familiarity=True))
     network.load_state_dict(load_tensors(run.network("test_resnet/channel").weights)[0])
     held_out = [
         sample for sample, row in zip(bench.samples, bench.split.rows, strict=True) if row.split != "train"

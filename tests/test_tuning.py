@@ -163,14 +163,14 @@ def test_trials_share_one_segmenter(lesions, tmp_path, started):
     for path in (data / "images").iterdir():
         mask = Image.open(path).convert("L").point(lambda grey: 255 * (grey < 140))
         mask.save(data / "masks" / f"{path.stem}_segmentation.png")
-    settings = [*TINY, "grid.pretrained=false", "tune.space={segment.margin: [0.1, 0.25, 0.5]}"]
+    settings = [*TINY, "grid.pretrained=false", "tune.space={segment.margin: [0.1, 0.4, 0.5]}"]
     settings += ["segment.size=32", "segment.depth=1", "segment.epochs=1", "segment.epoch_size=16"]
     distlesion.tune("isic2019-small", data, tmp_path / "run", [*settings, "tune.trials=2"])
     weights = tmp_path / "run/networks/segmenter/r2unet/weights.safetensors"
     written = weights.stat().st_mtime_ns
     sweep = distlesion.tune("isic2019-small", data, tmp_path / "run", settings)
     assert weights.stat().st_mtime_ns == written and all(trial.steps for trial in sweep.trials)
-    assert sorted(units[0].decoder.margin for units, _ in started) == [0.1, 0.25, 0.5]
+    assert sorted(units[0].decoder.margin for units, _ in started) == [0.1, 0.4, 0.5]
     assert not any(corpus.store(units[0].decoder).folder.exists() for units, corpus in started)
 
 
