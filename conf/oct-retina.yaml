@@ -19,4 +19,4 @@ oct:
     subretinal_height: subretinal.height
   unet: {width: 8, depth: 4, crop_height: 96, crop_width: 128, shrink: 2.5}
 augment: {zoom: 0.25, shear: 12, brightness: 0.2, contrast: 0.3}
-train: {epochs: 10, epoch_size: 2400, batch_size: 8, lr: 0.004, weight_decay: 0.05}
+train: {epochs: 10, epoch_size: 1200, batch_size: 8, lr: 0.004, weight_decay: 0.05}

@@ -10,9 +10,12 @@ from pathlib import Path
 import distlesion
 
 SETTINGS = [
-    *("grid.backbones=regnety_002", "grid.heads=linear", "data.size=96"),
-    *("train.epochs=4", "train.epoch_size=1600", "tune.trials=12"),
+    *("grid.backbones=regnety_002", "grid.heads=linear", "data.size=64"),
+    *("train.epochs=4", "train.epoch_size=1600", "tune.trials=8"),
 ]
+
+
+HERE = ["compute.ray=false", "report.explained=0"]  # for the two runs that give the test scores
 
 
 def main(data: str, out: str, *more: str) -> None:
@@ -24,7 +27,7 @@ def main(data: str, out: str, *more: str) -> None:
     minutes = (time.monotonic() - started) / 60
     recipes = {"config.yaml": sweep.trials[0], "best.yaml": sweep.best}
     tests = [
-        distlesion.train(sweep.path / file, data, folder / f"trial-{trial.number}").metrics["test"]
+        distlesion.train(sweep.path / file, data, folder / f"trial-{trial.number}", HERE).metrics["test"]
         for file, trial in recipes.items()
     ]
 

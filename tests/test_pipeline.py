@@ -295,6 +295,7 @@ def test_real_images_train_from_pretrained_weights(real_data, tmp_path):
         "train.epoch_size": 320,
         "compute.device": "cpu",
         "compute.ray": False,
+        "report.explained": 4,
     }
     settings["data.images"] = real_data / "ham10000" / "images"
     result = distlesion.train("quick", tmp_path / "table.csv", tmp_path / "run", settings)

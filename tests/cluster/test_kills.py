@@ -1,4 +1,4 @@
-"""A local run, with a Ray of its own, is killed again and again."""
+"""A local run is killed again and again."""
 
 import random
 import re
@@ -25,8 +25,9 @@ def test_three_kills_cost_at_most_an_epoch_each(lesions, tmp_path, monkeypatch, 
     whole = distlesion.train("demo", lesions, tmp_path / "whole", here).path
     command = [BIN / "distlesion", "train", "demo", "--data", lesions, "--out", tmp_path / "run", *SETTINGS]
     moments, outputs = random.Random(0), []
-    for _ in range(3):
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as driver:
+    for ray in ("true", "false", "false"):  # each start of Ray costs half a minute
+        line = [*command, f"compute.ray={ray}"]
+        with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as driver:
             lines = read_until(driver, "soft   epoch")
             children = psutil.Process(driver.pid).children(recursive=True)
             # Two of Ray's agents take a minute to notice. They do none of the work.
