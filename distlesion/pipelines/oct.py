@@ -1,6 +1,5 @@
 """The OCT method: a U-Net draws structures, XGBoost classifies their measurements, SHAP explains."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from distlesion.oct.model import OctModel
 from distlesion.oct.pages import examples_of, render_run
 from distlesion.oct.scoring import held_out, summarise
 from distlesion.oct.units import list_segmenters
+from distlesion.pipelines.facts import split_facts
 from distlesion.pipelines.oct_measuring import Study, measure_study, open_study, settle
 from distlesion.pipelines.stages import Result, Stages
 from distlesion.reporting.assessment import assess
@@ -110,13 +110,8 @@ def _facts(stages: Stages, study: Study, recipe: str) -> dict[str, Any]:
     split, audit, protocol = study.split, study.intake.audit, stages.config.split.protocol
     parts = {part: rows for part in PARTS if (rows := split.part(part))}
     return stages.facts(recipe) | {
-        "protocol": "supplied" if any(s.split for s in audit.samples) and protocol != "kfold" else protocol,
-        "folds": len(split.folds),
+        **split_facts(split, audit, protocol, parts),
         "start": stages.config.oct.start,
-        "counts": {
-            part: dict(sorted(Counter(row.label for row in rows).items())) for part, rows in parts.items()
-        },
-        "groups": {part: len({row.group for row in rows}) for part, rows in parts.items()},
         "version": distlesion.__version__,
         "networks": {
             unit.name: read_json(stages.run.network(unit.name).result)["tuning"] for unit in stages.units

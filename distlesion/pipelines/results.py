@@ -1,6 +1,5 @@
 """Writes a finished run's model, predictions, report and metrics."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +16,7 @@ from distlesion.files import write_text
 from distlesion.inference.model import SavedModel
 from distlesion.inference.table import Predictions
 from distlesion.pipelines.ensembling import Outcome
+from distlesion.pipelines.facts import split_facts
 from distlesion.reporting.assessment import assess
 from distlesion.reporting.report import render_report
 from distlesion.reporting.scored import Scored
@@ -42,18 +42,12 @@ def save_results(
 ) -> dict[str, Any]:
     """Returns the content of metrics.json, which is written last."""
     results = {unit.name: read_json(run.network(unit.name).result) for unit in units}
-    supplied = any(sample.split for sample in audit.samples) and config.split.protocol != "kfold"
     parts = {part: split.part(part) for part in PARTS} | outcome.rows
     facts = facts | {
-        "protocol": "supplied" if supplied else config.split.protocol,
-        "folds": len(split.folds),
+        **split_facts(split, audit, config.split.protocol, parts),
         "share_trunk": any(len(unit.members) > 1 for unit in units),
         "pretrained": config.grid.pretrained,
         "statistic": config.ensemble.statistic,
-        "counts": {
-            part: dict(sorted(Counter(row.label for row in rows).items())) for part, rows in parts.items()
-        },
-        "groups": {part: len({row.group for row in rows}) for part, rows in parts.items()},
         "report": asdict(config.report),
         "version": distlesion.__version__,
         "notes": facts["notes"] + _notes(units, audit),
