@@ -107,5 +107,10 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 def read_csv(path: Path) -> list[dict[str, str]]:
     """Read back a table from `write_csv`."""
     with io.StringIO(path.read_bytes().decode(), newline="") as file:
-        header, *rows = ([re.sub(f"^'(?={_FORMULA})", "", cell) for cell in row] for row in csv.reader(file))
+        header, *rows = (list(map(unshielded, row)) for row in csv.reader(file))
     return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def unshielded(cell: str) -> str:
+    """Without the apostrophe that `write_csv` puts before a formula."""
+    return cell[1:] if cell.startswith("'") and re.match(_FORMULA, cell[1:]) else cell

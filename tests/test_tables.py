@@ -9,6 +9,7 @@ from distlesion.data.reader import read_manifest
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import read_tables, tidy
 from distlesion.errors import UserError
+from distlesion.files import write_csv
 
 HEADER = ["image_id", "dx", "patient_id", "age", "site"]
 ROWS = [
@@ -154,3 +155,9 @@ def test_a_broken_table_is_refused_with_its_cause(folder, name, text, message):
     (folder / name).write_text(text)
     with pytest.raises(UserError, match=message):
         read(folder / name)
+
+
+def test_a_table_that_we_wrote_reads_back_as_it_was(tmp_path):
+    labels = ["=A1", "'=A1", "@home", "+ve margin", "-1", "'tis"]
+    write_csv(tmp_path / "t.csv", ["image", "=dx"], enumerate(labels))
+    assert read_tables(tmp_path / "t.csv", {"image"})[0].columns["=dx"] == labels

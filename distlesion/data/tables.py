@@ -11,6 +11,7 @@ from typing import Any
 
 from distlesion.data.names import column_key
 from distlesion.errors import UserError
+from distlesion.files import unshielded
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _HEADER_WITHIN = 30  # rows
@@ -143,8 +144,8 @@ def _header_score(row: list[str], expected: Set[str]) -> tuple[int, int]:
 
 def _table(path: Path, sheet: str | None, grid: Grid, expected: Set[str]) -> Table:
     top = max(range(min(len(grid), _HEADER_WITHIN)), key=lambda row: _header_score(grid[row], expected))
-    header = [tidy(cell) for cell in grid[top]]
-    tidied = {cell: tidy(cell) for cell in {cell for row in grid for cell in row}}
+    tidied = {cell: tidy(unshielded(cell)) for cell in {cell for row in grid for cell in row}}
+    header = [tidied[cell] for cell in grid[top]]
     rows = ([tidied[cell] for cell in row] for row in grid[top + 1 :])
     body = {number: row for number, row in enumerate(rows, top + 2) if any(row) and row != header}
     if all(row[0] == str(n) and any(row[len(header) :]) for n, row in enumerate(body.values(), 1)):
