@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from distlesion.inference.table import Predictions
     from distlesion.pipelines.doctor import Check
     from distlesion.pipelines.stages import Result
-    from distlesion.pipelines.tuning import Sweep
+    from distlesion.sweep.outcome import Sweep
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -25,9 +25,9 @@ def train(
     `settings` is a list of "KEY=VALUE" or a mapping such as {"train.epochs": 5}. Raises UserError for a
     mistake in the input, and TrainingError, after saving what it could, if any member failed.
     """
-    from distlesion.config import load_recipe
+    from distlesion.runs.resume import recipe_for
 
-    config = load_recipe(recipe, settings)
+    config = recipe_for(out, recipe, settings)
     data = _fetched(data, config)
     if config.method == "oct":
         from distlesion.pipelines.oct import train_oct
@@ -41,9 +41,9 @@ def train(
 
 def tune(recipe: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> Sweep:
     """Search the recipe's `tune.space` on validation rows, or continue a search. Writes `out`/best.yaml."""
-    from distlesion.config import load_recipe
+    from distlesion.runs.resume import recipe_for
 
-    config = load_recipe(recipe, settings)
+    config = recipe_for(out, recipe, settings)
 
     from distlesion.pipelines.tuning import tune_recipe
 

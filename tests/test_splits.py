@@ -9,6 +9,7 @@ from distlesion import UserError
 from distlesion.data.manifest import Sample
 from distlesion.data.splits import make_split
 from distlesion.files import read_csv
+from distlesion.runs.resume import check_same_data
 from distlesion.schema import SplitConfig
 
 
@@ -112,3 +113,17 @@ def test_the_papers_protocol_gives_the_papers_test_counts(real_data, seed):
     samples = [Sample(row["image_id"], Path(), row["dx"], row["lesion_id"]) for row in rows]
     counts = Counter(row.label for row in split_of(samples, seed, protocol="paper").part("test"))
     assert counts == {"akiec": 22, "bcc": 27, "bkl": 66, "df": 6, "mel": 35, "nv": 663, "vasc": 9}
+
+
+@pytest.mark.parametrize("protocol", ["grouped", "kfold"])
+@pytest.mark.parametrize("parts", [["train"], ["train", "test"], ["train", "validation", "test"]])
+def test_resuming_names_a_row_that_left_or_entered_the_supplied_test_rows(parts, protocol):
+    samples = [Sample(f"i{n}", Path(), f"c{n // 30}", split=parts[n % len(parts)]) for n in range(60)]
+    ids = [sample.image for sample in samples]
+    saved = make_split(samples, ids, ids, SplitConfig(protocol), 0)
+    check_same_data(saved, samples, ids, ids)
+    for before, after in [("test", "train"), ("train", "test")] * ("test" in parts):
+        row = parts.index(before)
+        moved = [*samples[:row], replace(samples[row], split=after), *samples[row + 1 :]]
+        with pytest.raises(UserError, match=f"1 moved in the supplied split, such as i{row}"):
+            check_same_data(saved, moved, ids, ids)

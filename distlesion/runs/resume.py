@@ -1,14 +1,15 @@
 """Decides whether a command continues the work in a RUN, or would mix other work into it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
-from distlesion.config import flatten, load_recipe
+from distlesion.config import Settings, flatten, load_recipe
 from distlesion.data.manifest import Sample
 from distlesion.data.splits import Split
 from distlesion.errors import UserError
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.schema import Config
-from distlesion.training.units import Unit
+from distlesion.training.units import Unit, list_units
 
 # Where the work is placed, where the data lies, and what trains no network. Data is compared by content.
 _MAY_CHANGE = ("compute.", "data.images", "data.masks", "tune.", "wandb.", "study.", "refer.", "report.")
@@ -20,7 +21,16 @@ UnitsOf = Callable[[Config], Sequence[Unit]]
 def saved_config(run: RunFolder) -> Config:
     if not run.config.is_file():
         raise UserError(f"{run.config} is missing; restore it from a copy, or choose another --out.")
-    return load_recipe(run.config)
+    return load_recipe(run.config, as_written=True)
+
+
+def recipe_for(out: str | Path, recipe: str | Path, settings: Settings) -> Config:
+    """A run that was started with random layers frozen goes on so, as its checkpoints fit nothing else."""
+    config, run = load_recipe(recipe, settings), RunFolder(out)
+    if config.grid.pretrained or not (run.config.is_file() and (run.has_work or run.sweep.is_file())):
+        return config
+    frozen = any(unit.config.train.freeze for unit in list_units(saved_config(run)))
+    return load_recipe(recipe, settings, as_written=frozen)
 
 
 def check_same_settings(run: RunFolder, config: Config, units_of: UnitsOf) -> None:
@@ -87,6 +97,8 @@ def check_same_data(
     places: dict[str, set[tuple[str, int | None]]] = {}
     for row, _, _, group in kept:
         places.setdefault(group, set()).add((row.split, row.fold))
+    # Training rows give up whichever parts a supplied split lacks, and k-fold trains on validation rows.
+    supplied = {sample.split for sample in samples} & {"validation", "test"}
     changes = {
         "new": [image for image in after if image not in before],
         "gone": [image for image in before if image not in after],
@@ -95,11 +107,10 @@ def check_same_data(
         "now grouped across the split": [
             row.image for row, _, _, group in kept if row.group != group and len(places[group]) > 1
         ],
-        # Training rows give up whichever parts a supplied split lacks, and k-fold trains on validation rows.
         "moved in the supplied split": [
             row.image
             for row, sample, _, _ in kept
-            if sample.split in ("validation", "test")
+            if supplied & {sample.split, row.split}
             and sample.split != ("validation" if row.fold else row.split)
         ],
     }
