@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -102,6 +102,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         for row in (header, *rows)
     )
     write_text(path, text.getvalue())
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """`write_csv` for rows with the same keys. Without rows the file is removed, so no old one is left."""
+    if rows:
+        write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
+    else:
+        path.unlink(missing_ok=True)
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from distlesion.errors import UserError
+from distlesion.files import write_text
+
 SYNTHETIC_MARKER = "SYNTHETIC.txt"  # a folder that holds this file holds generated pictures
 
 
@@ -39,3 +42,16 @@ class Manifest:
     doubts: list[str] = field(default_factory=list)  # readings that may let patients cross the split
     synthetic: bool = False
     tables_only: bool = False  # no image was at hand, so the samples' paths lead nowhere
+
+
+def check_demo_folder(folder: Path) -> None:
+    """Generated data may replace generated data, and nothing else."""
+    if not (folder / SYNTHETIC_MARKER).is_file() and any(folder.glob("*")):
+        raise UserError(f"{folder} holds other files than the demo's; choose another --out.")
+
+
+def mark_synthetic(folder: Path, kind: str) -> None:
+    check_demo_folder(folder)
+    write_text(
+        folder / SYNTHETIC_MARKER, f"These {kind} are synthetic. They show no patient and no disease.\n"
+    )

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import filelock
 
+from distlesion.data.names import ARCHIVES
 from distlesion.errors import UserError
 from distlesion.files import THREADS, atomic, cache_folder
 from distlesion.storage import Remote, locate
 
 _MIRROR = "distlesion-mirror"  # a path's parts after this one spell its URI
-_UNREAD = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".arrow")
+_UNREAD = (*ARCHIVES, ".arrow")
 
 
 def mirror_of(uri: str | Path) -> Path:

@@ -9,7 +9,7 @@ from distlesion.data import layouts
 from distlesion.data.discover import is_image, walk
 from distlesion.data.folders import Folder, scan
 from distlesion.data.manifest import Manifest, Problem
-from distlesion.data.names import fold, some
+from distlesion.data.names import ARCHIVES, fold, some
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import Table, is_table, read_tables
 from distlesion.errors import UserError, nearest
@@ -17,7 +17,6 @@ from distlesion.errors import UserError, nearest
 # Tables that come with the public downloads, or that `predict` writes, and describe no single image.
 _OTHER_FILES = re.compile(r"^hmnist_|submission", re.IGNORECASE)
 _OTHER_COLUMNS = ("isic_id_paired", "image_b", "prediction")
-_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
 @dataclass(eq=False)
@@ -36,7 +35,7 @@ def open_source(path: Path, settings: ReaderSettings) -> Source:
         source, files = Source(path, folder), folder.tables
     elif not path.exists():
         raise UserError(f"{path} does not exist; give a folder of images or a table.")
-    elif path.suffix.lower() in _ARCHIVES:
+    elif path.suffix.lower() in ARCHIVES:
         raise UserError(f"{path} is an archive; unpack it and give the folder.")
     elif is_image(path.name):
         raise UserError(f"{path} is a single image; give a folder of images or a table.")

@@ -6,9 +6,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from distlesion.data.manifest import SYNTHETIC_MARKER
-from distlesion.errors import UserError
-from distlesion.files import write_csv, write_text
+from distlesion.data.manifest import mark_synthetic
+from distlesion.files import write_csv
 
 # Class -> share of lesions, colour, unevenness of the border, strength of the blotches.
 KINDS = {
@@ -21,11 +20,7 @@ KINDS = {
 
 def write_lesions(folder: Path, lesions: int = 600, width: int = 128, seed: int = 0) -> Path:
     """Write the set. As in HAM10000, some lesions are photographed twice."""
-    if not (folder / SYNTHETIC_MARKER).is_file() and any(folder.glob("*")):
-        raise UserError(f"{folder} holds other files than the demo's pictures; choose another --out.")
-    write_text(
-        folder / SYNTHETIC_MARKER, "These pictures are synthetic. They show no patient and no disease.\n"
-    )
+    mark_synthetic(folder, "pictures")
     (folder / "images").mkdir(exist_ok=True)
     rng = np.random.default_rng(seed)
     edges = np.cumsum([share for share, *_ in KINDS.values()])

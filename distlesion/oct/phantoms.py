@@ -8,9 +8,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from distlesion.data.manifest import SYNTHETIC_MARKER
-from distlesion.errors import UserError
-from distlesion.files import write_csv, write_text
+from distlesion.data.manifest import mark_synthetic
+from distlesion.files import write_csv
 from distlesion.oct.features import Pitch
 
 Spread = tuple[float, float]  # mean and standard deviation between patients
@@ -65,9 +64,7 @@ def write_phantoms(
     seed: int = 0,
 ) -> Path:
     """Write `patients` patients of each condition, each with 1 to `scans` scans."""
-    if not (folder / SYNTHETIC_MARKER).is_file() and any(folder.glob("*")):
-        raise UserError(f"{folder} holds other files than the demo's scans; choose another --out.")
-    write_text(folder / SYNTHETIC_MARKER, "These scans are synthetic. They show no patient and no disease.\n")
+    mark_synthetic(folder, "scans")
     rng = np.random.default_rng(seed)
     rows: list[tuple[object, ...]] = []
     for patient, label in enumerate(list(conditions) * patients):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from distlesion.data.discover import is_image
-from distlesion.data.manifest import SYNTHETIC_MARKER
+from distlesion.data.manifest import SYNTHETIC_MARKER, check_demo_folder
 from distlesion.data.mirror import update_mirror
 from distlesion.display import Display
 from distlesion.errors import UserError
@@ -38,8 +38,7 @@ def write_beside(run: Path, write: Callable[[Path], Path]) -> str | Path:
     folder = run.parent / f"{run.name}-data"
     if not is_uri(folder):
         return write(folder)
-    if not (folder / SYNTHETIC_MARKER).is_file() and any(folder.glob("*")):
-        raise UserError(f"{folder} holds other files than the demo's; choose another --out.")
+    check_demo_folder(folder)
     with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(THREADS) as pool:
         root = write(Path(temporary) / "data")
         copy_file(root / SYNTHETIC_MARKER, folder / SYNTHETIC_MARKER)  # first, in case this is interrupted

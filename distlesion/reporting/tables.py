@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from distlesion.files import write_csv
+from distlesion.files import write_rows
 from distlesion.reporting.mistakes import list_mistakes
 from distlesion.reporting.scored import Scored
 
@@ -13,7 +13,7 @@ Row = dict[str, Any]
 
 
 def write_report_tables(folder: Path, metrics: Mapping[str, Any], scored: Scored) -> None:
-    """`metrics["test"]` is from `assess`. A table without rows is removed, so that no old one is left."""
+    """`metrics["test"]` is from `assess`."""
     test, classes = metrics["test"], metrics["classes"]
     tables = {
         "scores": _scores(test),
@@ -55,11 +55,8 @@ def write_report_tables(folder: Path, metrics: Mapping[str, Any], scored: Scored
         ),
     }
     for name, own in tables.items():
-        path = folder / "tables" / f"{name}.csv"
-        if rows := [row | {"synthetic": metrics["synthetic"]} for row in own]:
-            write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
-        else:
-            path.unlink(missing_ok=True)
+        rows = [row | {"synthetic": metrics["synthetic"]} for row in own]
+        write_rows(folder / "tables" / f"{name}.csv", rows)
 
 
 def _scores(test: Row) -> Iterator[Row]:

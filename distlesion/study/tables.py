@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from distlesion.files import write_csv
+from distlesion.files import write_rows
 from distlesion.reporting.wording import choices
 from distlesion.runs.folder import RunFolder
 
@@ -11,7 +11,6 @@ _OF_CLASS = ("count", "precision", "recall", "f1")
 
 
 def write_tables(run: RunFolder, study: dict[str, Any], synthetic: bool) -> None:
-    """A table without rows is removed, so that none is left from other settings."""
     tables = {"study": _summary, "study_classes": _classes, "study_svm": _svm, "study_hybrid": _hybrid}
     for name, rows_of in tables.items():
         rows = [
@@ -19,11 +18,7 @@ def write_tables(run: RunFolder, study: dict[str, Any], synthetic: bool) -> None
             for result in study["results"]
             for row in rows_of(result)
         ]
-        path = run.path / f"{name}.csv"
-        if rows:
-            write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
-        else:
-            path.unlink(missing_ok=True)
+        write_rows(run.path / f"{name}.csv", rows)
 
 
 def _scores(result: dict[str, Any]) -> dict[str, Any]:
