@@ -71,9 +71,9 @@ def predict(
     from distlesion.schema import PredictConfig
 
     config, run = load_settings(PredictConfig, settings), model_folder(model)
-    file, method = None if out is None else local_out(out), run.read_model().get("method")
+    file, oct = None if out is None else local_out(out), run.holds_oct_model()
     images, table = _fetched(images, config, metadata), None if metadata is None else absolute(metadata)
-    if method == "oct":
+    if oct:
         from distlesion.pipelines.oct_predicting import predict_scans
 
         return predict_scans(run, images, file, config, table)
@@ -92,7 +92,7 @@ def evaluate(model: str | Path, data: Paths, out: str | Path, settings: Settings
 
     config, run = load_settings(EvaluateConfig, settings), model_folder(model)
     folder = local_out(out)
-    if run.read_model().get("method") == "oct":
+    if run.holds_oct_model():
         from distlesion.pipelines.oct_predicting import evaluate_scans
 
         return evaluate_scans(run, _fetched(data, config), folder, config)

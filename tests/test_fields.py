@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from distlesion.data.fields import FieldEncoder, absent_fields, patient_fields, read_fields
+from distlesion.data.field_encoder import FieldEncoder
+from distlesion.data.fields import absent_fields, patient_fields, read_fields
 from distlesion.data.findings import Giveaway, find_giveaways
 from distlesion.data.manifest import Sample
 from distlesion.data.settings import TableSettings

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from distlesion.data import layouts
 from distlesion.data.discover import absolute
-from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.field_values import USUAL_COLUMNS, columns_of, pick, unusable
 from distlesion.data.findings import Giveaway, find_giveaways, is_id_field
 from distlesion.data.lookup import ImageIndex
@@ -18,8 +17,6 @@ from distlesion.data.rows import Row, id_column, table_rows
 from distlesion.data.settings import ReaderSettings, TableSettings
 from distlesion.data.sources import named_tables
 from distlesion.errors import UserError, nearest
-
-__all__ = ["FieldEncoder", "absent_fields", "patient_fields", "read_fields"]
 
 # Known only once the lesion is diagnosed. A small table may hold too few rows for the audit to show it.
 _AFTER_DIAGNOSIS = re.compile(

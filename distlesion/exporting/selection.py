@@ -8,7 +8,6 @@ import numpy as np
 
 from distlesion.ensemble.pruning import Pool, prune
 from distlesion.ensemble.trust import Trust, fit_trust
-from distlesion.errors import UserError
 from distlesion.inference.model import SavedModel
 from distlesion.reporting.intervals import Bootstrap, interval
 from distlesion.reporting.metrics import measure
@@ -35,9 +34,7 @@ class Selector:
         self._model, self.refer, self._split = model, config.refer, run.read_split()
         self._units = [unit for unit in list_units(config) if unit.name in self._saved]
         if sum(run.network(unit.name).finished for unit in self._units) < len(self._saved):
-            raise UserError(
-                f"{run.path} has not finished training; run its train command again to finish it."
-            )
+            raise run.unfinished()
         self._first = [unit for unit in self._units if unit.fold == self._units[0].fold]
         self._members, self._one_fold = (
             MemberPredictions(units, self._split, run) for units in (self._units, self._first)

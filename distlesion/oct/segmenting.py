@@ -27,13 +27,11 @@ def load_network(run: RunFolder, unit: ScanSegmenter, device: str) -> Network:
 
     import torch
 
-    from distlesion.models.network import place
-    from distlesion.training.checkpoints import load_tensors
+    from distlesion.inference.torch_engine import load_weights
     from distlesion.training.devices import local_device
 
-    network, target = unit.create_network(), local_device(device)
-    network.load_state_dict(load_tensors(run.network(unit.name).weights)[0])
-    network = place(network, target).eval()
+    target = local_device(device)
+    network = load_weights(unit.create_network(), run, unit.name, target)
 
     def logits(scan: np.ndarray) -> np.ndarray:
         with torch.inference_mode():

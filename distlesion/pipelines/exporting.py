@@ -21,12 +21,12 @@ def export_run(run: RunFolder, out: Path, config: ExportConfig) -> dict[str, Any
     """Returns the export's metrics.json."""
     if isinstance(run, ExportFolder):
         raise UserError(f"{run.path} is an export already; give the RUN that it came from.")
-    model = run.read_model()
+    oct = run.holds_oct_model()
     if not run.metrics.is_file():
-        raise UserError(f"{run.path} has not finished training; run its train command again to finish it.")
+        raise run.unfinished()
     trained = read_json(run.metrics)["run"]
     with new_export(out) as export, Display() as display:
-        if model.get("method") == "oct":
+        if oct:
             from distlesion.exporting.scans import export_scans
 
             metrics = export_scans(run, export, display)

@@ -107,10 +107,14 @@ class RunFolder:
         if self.sweep.is_file():
             raise UserError(f"{self.path} holds a sweep and no model; train its best.yaml first.")
         if not self.model.is_file():
-            raise UserError(
-                f"{self.path} has not finished training; run its train command again to finish it."
-            )
+            raise self.unfinished()
         return read_json(self.model)
+
+    def unfinished(self) -> UserError:
+        return UserError(f"{self.path} has not finished training; run its train command again to finish it.")
+
+    def holds_oct_model(self) -> bool:
+        return self.read_model().get("method") == "oct"
 
     @contextmanager
     def locked(self, say: Callable[[str], None] = lambda text: None) -> Iterator[None]:

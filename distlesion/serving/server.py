@@ -34,7 +34,7 @@ def open_service(folder: RunFolder, config: ServeConfig) -> Service:
     limits = Limits(
         images=config.max_images, megabytes=config.max_megabytes, megapixels=config.max_megapixels
     )
-    if folder.read_model().get("method") == "oct":
+    if folder.holds_oct_model():
         from distlesion.serving.scans import Scans
 
         return Scans(folder, config, limits)

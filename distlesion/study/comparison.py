@@ -10,7 +10,8 @@ import numpy as np
 from distlesion.data.batches import steps_per_epoch
 from distlesion.data.splits import Split, SplitRow
 from distlesion.ensemble.members import Member
-from distlesion.models.network import Architecture, empty_network
+from distlesion.models.architecture import Architecture
+from distlesion.models.network import empty_network
 from distlesion.reporting.intervals import Bootstrap, interval
 from distlesion.reporting.metrics import measure
 from distlesion.runs.folder import NetworkFolder, RunFolder, read_json
