@@ -1,6 +1,6 @@
 """How often the report's 95% intervals hold the truth, on simulated test sets of grouped images.
 
-    python experiments/coverage.py [--sets 1000]
+    python experiments/interval_coverage.py [--sets 1000]
 
 Beside them stand two simpler intervals: the Bayesian bootstrap over groups without the unseen group, and
 the report's method with every image taken as its own group.
