@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from distlesion.reporting import intervals
 from distlesion.reporting.intervals import Bootstrap, interval
 
-SIMULATION = runpy.run_path(str(Path(__file__).parents[1] / "experiments" / "coverage.py"))
+SIMULATION = runpy.run_path(str(Path(__file__).parents[1] / "experiments" / "interval_coverage.py"))
 
 
 @pytest.mark.parametrize(
