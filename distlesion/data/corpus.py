@@ -79,15 +79,15 @@ class Decoder(ABC):
 class Corpus:
     split: Split
     sources: Mapping[str, Source]  # by image id
-    cut: str = ""  # tells apart the stores of images that different segmenters have cut
+    owner: str = ""  # the run whose segmenter cuts the images; only it uses their stores
     exchange: Path | None = None  # on a cluster, where nodes pass shards and weights to each other
 
-    def with_outlines(self, outlines: Mapping[str, bytes]) -> "Corpus":
+    def with_outlines(self, outlines: Mapping[str, bytes], owner: str) -> "Corpus":
         sources = {image: replace(source, outline=outlines[image]) for image, source in self.sources.items()}
-        return replace(self, sources=sources, cut="-" + digest_of(sorted(outlines.items()))[:16])
+        return replace(self, sources=sources, owner=owner)
 
     def store(self, decoder: Decoder) -> Store:
-        name = decoder.name + self.cut
+        name = f"{decoder.name}-{self.owner}" if self.owner else decoder.name
         return Store(name, self.exchange and self.exchange / "arrays" / name)
 
     def undecoded(self, decoder: Decoder) -> list[Source]:

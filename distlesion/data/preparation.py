@@ -7,7 +7,7 @@ from PIL import Image
 
 from distlesion.data.borders import WHOLE, lit_box
 from distlesion.data.colour import shades_of_grey
-from distlesion.data.corpus import Decoder, Source
+from distlesion.data.corpus import Decoder, Source, digest_of
 from distlesion.data.images import DECODER_VERSION, BadImage, decode, fit_square
 from distlesion.data.outlines import cut_to_lesion, lesion_edges, mask_for
 from distlesion.errors import UserError
@@ -54,6 +54,9 @@ class Preparation(Decoder):
     @property
     def image_bytes(self) -> int:
         return self.side * self.side * 3
+
+    def key(self, source: Source) -> str:
+        return digest_of([source.file.digest, source.outline]) if source.outline else source.file.digest
 
     def __call__(self, source: Source) -> np.ndarray:
         return self.square(source.file.read(), source.outline)

@@ -79,15 +79,18 @@ class Store:
                 offset += math.prod(shape)
         return found
 
-    def remove(self) -> None:
-        remove_folder(self.folder)
-
     def _shared_shards(self) -> dict[str, list[str]]:
         """Each one's keys, which are written after it."""
         lists = list(self.shared.glob("*.json")) if self.shared else []
         with ThreadPoolExecutor(THREADS) as pool:
             keys = pool.map(lambda path: json.loads(path.read_bytes()), lists)
             return {path.name.replace(".json", ".arrow"): own for path, own in zip(lists, keys, strict=True)}
+
+
+def remove_stores(owner: str) -> None:
+    """This node's stores of the images that one run has cut."""
+    for folder in cache_folder("arrays").glob(f"*-{owner}"):
+        remove_folder(folder)
 
 
 class Pixels:

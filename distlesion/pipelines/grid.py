@@ -10,7 +10,7 @@ from distlesion.inference.model import SavedModel
 from distlesion.pipelines.ensembling import ensemble_units
 from distlesion.pipelines.explaining import explain_run
 from distlesion.pipelines.intake import audit_and_split, preview
-from distlesion.pipelines.lesions import cut_to_lesions, gather_corpus, remove_cut_images
+from distlesion.pipelines.lesions import cut_to_lesions, gather_corpus
 from distlesion.pipelines.results import save_results
 from distlesion.pipelines.stages import Result, Stages
 from distlesion.pipelines.study import Study
@@ -55,7 +55,6 @@ def train_grid(
             )
             stages.publish(metrics)
         stages.raise_failures(has_model=bool(trained))
-        remove_cut_images(corpus, classifiers)
     return Result(run.path, described, metrics)
 
 

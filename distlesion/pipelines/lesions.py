@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 from distlesion.data.audit import Audit
 from distlesion.data.corpus import Corpus, File, Source
@@ -84,12 +83,5 @@ def cut_to_lesions(stages: Stages, corpus: Corpus) -> Corpus:
     unit = LesionSegmenter.of(stages.config)
     stages.train([unit], corpus)
     stages.raise_failures(has_model=False)
-    corpus = corpus.with_outlines(read_by_image(stages.run.network(unit.name).predictions, "outline"))
-    return replace(corpus, cut=f"{corpus.cut}-{stages.run.id[:8]}")  # so that no other run removes its store
-
-
-def remove_cut_images(corpus: Corpus, units: Sequence[Unit]) -> None:
-    """No other run can use them, so they would only fill the cache."""
-    if corpus.cut:
-        for decoder in {unit.decoder for unit in units}:
-            corpus.store(decoder).remove()
+    outlines = read_by_image(stages.run.network(unit.name).predictions, "outline")
+    return corpus.with_outlines(outlines, stages.run.id)

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from distlesion.config import to_yaml
 from distlesion.data.corpus import Corpus, Decoder, decode_shard
-from distlesion.data.store import Store
+from distlesion.data.store import remove_stores
 from distlesion.display import Display
 from distlesion.errors import TrainingError, UserError
 from distlesion.files import cache_folder, remove_folder, remove_stale, write_text
@@ -42,15 +42,17 @@ class Result:
 class Stages:
     """Use it as a context: that locks the run, and refuses settings other than those it started with."""
 
+    folder = RunFolder
+
     def __init__(self, config: Config, out: str | Path, units_of: UnitsOf, dry_run: bool = False) -> None:
-        self.config, self.run, self.dry_run = config, RunFolder(out), dry_run
+        self.config, self.run, self.dry_run = config, self.folder(out), dry_run
         self.units, self._units_of = list(units_of(config)), units_of
         self.display = Display()
         self.executor = create_executor(config.compute, self.display.say)
         self.tracker = Tracker(config, self.run, self.display.say)  # idle until `begin`
         self.failed: dict[str, str] = {}  # the reason, by member or segmenter
         self._started, self._stack = time.monotonic(), ExitStack()
-        self._tracking, self._cut_stores = False, set[Store]()
+        self._tracking = False
         self.run.check_format()
         self.check_kind()
         check_builds(self.units)
@@ -72,7 +74,7 @@ class Stages:
 
     def __exit__(self, *error: Any) -> bool | None:
         if not error[0] and not self.dry_run:
-            self._stack.callback(self._clear_exchange)
+            self._stack.callback(self._clean_up)
         return self._stack.__exit__(*error)
 
     def check_kind(self) -> None:
@@ -115,8 +117,6 @@ class Stages:
     def decode(self, decoder: Decoder, corpus: Corpus) -> None:
         """Add to the decoder's store what it lacks."""
         corpus = self._shared(corpus)
-        if corpus.cut:
-            self._cut_stores.add(corpus.store(decoder))
         if not (missing := corpus.undecoded(decoder)):
             return
         count = math.ceil(len(missing) * max(decoder.image_bytes / SHARD_BYTES, 1 / SHARD_IMAGES))
@@ -190,12 +190,11 @@ class Stages:
     def _shared(self, corpus: Corpus) -> Corpus:
         return replace(corpus, exchange=self._exchange)
 
-    def _clear_exchange(self) -> None:
-        """After a failure it stays, for the command that continues."""
+    def _clean_up(self) -> None:
+        """Remove what no other run can use. After a failure it stays, for the command that continues."""
         remove_folder(self.run.exchange)
-        if self._exchange:
-            for store in self._cut_stores:
-                self.executor.on_nodes(store.remove)
+        if self.config.segment.enabled:
+            self.executor.on_nodes(partial(remove_stores, self.run.id))
 
     def _inputs(self, corpus: Corpus) -> dict[str, str | None]:
         return {unit.name: unit.inputs(corpus) for unit in self.units}

@@ -11,7 +11,7 @@ from distlesion.data.splits import SplitRow
 from distlesion.errors import UserError
 from distlesion.pipelines import doctor
 from distlesion.pipelines.intake import audit_and_split
-from distlesion.pipelines.lesions import cut_to_lesions, gather_corpus, remove_cut_images
+from distlesion.pipelines.lesions import cut_to_lesions, gather_corpus
 from distlesion.pipelines.stages import Stages
 from distlesion.schema import Config
 from distlesion.sweep.classifiers import Classifiers, plan_lanes, trial_units, without_test_rows
@@ -26,11 +26,10 @@ from distlesion.training.units import LesionSegmenter, Unit
 class SweepStages(Stages):
     """Its units are the segmenters alone, which train once for all trials."""
 
+    folder = SweepFolder
     run: SweepFolder
 
     def check_kind(self) -> None:
-        """Opens the run as a sweep."""
-        self.run = SweepFolder(str(self.run.path))
         if self.run.config.is_file() and not self.run.sweep.is_file():
             raise UserError(f"{self.run.path} holds the work of `train`; give the sweep another --out.")
 
@@ -56,9 +55,6 @@ class Subject(ABC):
     @abstractmethod
     def prepare(self, announce: Callable[[], None]) -> Objective:
         """Start Ray and do the work that trials share. The objective holds no test row."""
-
-    def clean(self) -> None:  # noqa: B027
-        """After the last trial."""
 
 
 class Images(Subject):
@@ -87,13 +83,10 @@ class Images(Subject):
         doctor.enforce(doctor.check_nodes(stages.executor, stages.run, [self.lane], plan.cache_bytes))
         stages.begin(plan, self.synthetic)
         announce()
-        self.corpus = without_test_rows(cut_to_lesions(stages, plan.corpus))
+        corpus = without_test_rows(cut_to_lesions(stages, plan.corpus))
         for decoder in decoders:
-            stages.decode(decoder, self.corpus)
-        return Classifiers(stages.config, self.corpus, self.lane)
-
-    def clean(self) -> None:
-        remove_cut_images(self.corpus, self.units)
+            stages.decode(decoder, corpus)
+        return Classifiers(stages.config, corpus, self.lane)
 
 
 class Scans(Subject):

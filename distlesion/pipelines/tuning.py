@@ -63,7 +63,6 @@ def _search(search: Search, subject: Subject) -> None:
         run_on_tune(search, objective, subject.lane, lanes)
     else:
         run_in_turn(search, objective)
-    subject.clean()
 
 
 def _describe(search: Search, subject: Subject, lanes: int) -> str:

@@ -75,7 +75,8 @@ class Shallow:
     def folder(self, run: RunFolder, corpus: Corpus) -> NetworkFolder:
         """Named after all that its results depend on, so those of other settings are never taken for them."""
         config = self.unit.config
-        seen = (self.unit.decoder.name, corpus.cut, config.data.size, self.side, self.rows(corpus.split))
+        cut = corpus.owner and sorted((image, own.outline) for image, own in corpus.sources.items())
+        seen = (self.unit.decoder.name, cut, config.data.size, self.side, self.rows(corpus.split))
         own: list[object] = [self.study.svm] if self.model == "svm" else [self.trees, config.seed]
         if self.model == "hybrid":
             own.append(hashlib.sha256(run.network(self.unit.name).weights.read_bytes()).hexdigest())
