@@ -22,8 +22,9 @@ from distlesion.explain.maps import CANVAS, Cam, on_canvas
 from distlesion.explain.pictures import data_uri, paint, photo
 from distlesion.explain.section import HeatSection, Subject, draw_sample, summarise_heat
 from distlesion.files import write_text
+from distlesion.inference.destination import check_page, is_our_page
 from distlesion.inference.model import SavedNetwork
-from distlesion.inference.table import Predictions, check_page, is_our_page
+from distlesion.inference.table import Predictions
 from distlesion.reporting.pages import render_page
 
 if TYPE_CHECKING:

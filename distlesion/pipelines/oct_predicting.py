@@ -13,7 +13,8 @@ from distlesion.data.splits import SplitRow
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.files import write_text
-from distlesion.inference.table import Predictions, check_destination, check_page
+from distlesion.inference.destination import check_destination, check_page
+from distlesion.inference.table import Predictions
 from distlesion.oct.cases import Case, explain_case
 from distlesion.oct.classifier import Measured
 from distlesion.oct.explain import describe_classes

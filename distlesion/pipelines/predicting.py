@@ -9,9 +9,10 @@ from distlesion.data.field_encoder import FieldEncoder, Rows
 from distlesion.data.names import some
 from distlesion.display import Display
 from distlesion.errors import UserError
+from distlesion.inference.destination import check_destination
 from distlesion.inference.prediction import Predictor
 from distlesion.inference.submission import check_image_names, submission_columns, write_submission
-from distlesion.inference.table import Predictions, check_destination
+from distlesion.inference.table import Predictions
 from distlesion.runs.folder import RunFolder
 from distlesion.schema import PredictConfig
 
