@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from distlesion.data.field_encoder import FieldEncoder
 from distlesion.explain.maps import CANVAS, Cam
 from distlesion.inference.model import SavedNetwork
 from distlesion.inference.prediction import KEPT_BYTES, Predictor
@@ -44,7 +43,7 @@ class NetworkExplainer:
 
     def __call__(self, questions: Sequence[Question]) -> list[Cam]:
         saved, cams = self._saved, list[Cam]()
-        encoder = FieldEncoder(**saved.encoder) if saved.encoder else None
+        encoder = saved.field_encoder
         for start in range(0, len(questions), BATCH):
             batch = questions[start : start + BATCH]
             located = [saved.preparation.locate(each.read(), each.outline) for each in batch]

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.synthetic import write_lesions
 from distlesion.display import Display
 from distlesion.exporting.checking import check_close
@@ -70,7 +69,7 @@ def _size(model: SavedModel) -> dict[str, int]:
 def _check(run: RunFolder, model: SavedModel, export: ExportFolder, display: Display) -> float:
     """On generated pictures, as the run's own may not be at hand. The first has no patient fields."""
     fields: list[dict[str, str]] = [{} for _ in range(CHECKED_IMAGES)]
-    for encoder in (FieldEncoder(**saved.encoder) for saved in model.networks if saved.encoder):
+    for encoder in model.field_encoders:
         for row, (end, pick) in enumerate([("low", min), ("high", max)], 1):
             fields[row] |= {name: str(spread[end]) for name, spread in encoder.numbers.items()}
             fields[row] |= {name: pick(shares) for name, shares in encoder.categories.items()}

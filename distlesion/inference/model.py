@@ -41,6 +41,10 @@ class SavedNetwork:
     def preparation(self) -> Preparation:
         return Preparation(self.side, self.fit, **self.steps)
 
+    @property
+    def field_encoder(self) -> FieldEncoder | None:
+        return FieldEncoder(**self.encoder) if self.encoder else None
+
 
 @dataclass(frozen=True)
 class SavedSegmenter:
@@ -82,10 +86,13 @@ class SavedModel:
         )
 
     @property
+    def field_encoders(self) -> list[FieldEncoder]:
+        return [encoder for network in self.networks if (encoder := network.field_encoder)]
+
+    @property
     def fields(self) -> list[str]:
         """The patient fields that it can use."""
-        encoders = (FieldEncoder(**network.encoder) for network in self.networks if network.encoder)
-        return list(dict.fromkeys(name for encoder in encoders for name in encoder.names))
+        return list(dict.fromkeys(name for encoder in self.field_encoders for name in encoder.names))
 
     def save(self, run: RunFolder) -> None:
         write_json(run.model, asdict(self))

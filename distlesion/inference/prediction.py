@@ -10,7 +10,6 @@ from typing import Self
 
 import numpy as np
 
-from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.images import BadImage, read_file
 from distlesion.data.preparation import Preparation
 from distlesion.inference.engine import Classify, Engine, Outline, engine_for
@@ -92,7 +91,7 @@ class Predictor:
             for chunk in reader.chunks(preparation):
                 for saved in sharing if chunk else []:
                     classify = self._classifier(saved)
-                    encoder = FieldEncoder(**saved.encoder) if saved.encoder else None
+                    encoder = saved.field_encoder
                     for rows, squares in chunk:
                         values = encoder.values([fields[row] for row in rows]) if encoder else None
                         heads, scores = classify(squares, values)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from distlesion.data.discover import find_images
-from distlesion.data.field_encoder import FieldEncoder, Rows
+from distlesion.data.field_encoder import Rows
 from distlesion.data.names import some
 from distlesion.display import Display
 from distlesion.errors import UserError
@@ -73,6 +73,6 @@ def predict_images(
 
 
 def _unseen(model: Predictor, fields: Rows) -> list[str]:
-    encoders = [FieldEncoder(**saved.encoder) for saved in model.model.networks if saved.encoder]
+    encoders = model.model.field_encoders
     cells = dict.fromkeys(cell for row in fields for cell in row.items())
     return [" ".join(cell) for cell in cells if not any(encoder.takes(*cell) for encoder in encoders)]

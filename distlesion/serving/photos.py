@@ -7,7 +7,6 @@ from functools import partial
 from fastapi import HTTPException
 from PIL import Image
 
-from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.field_values import pick, unusable
 from distlesion.data.names import column_key
 from distlesion.ensemble.trust import UNFAMILIAR
@@ -27,7 +26,7 @@ class Photos:
     def __init__(self, folder: RunFolder, config: ServeConfig, limits: Limits) -> None:
         self._predictor = predictor = Predictor(folder, config)
         self._explainer = Explainer(predictor)
-        self._encoders = [FieldEncoder(**own.encoder) for own in predictor.model.networks if own.encoder]
+        self._encoders = predictor.model.field_encoders
         trust = predictor.model.trust
         refers = [f"possible {name}" for name in trust.watched if trust.threshold is not None]
         self.model = Model(
