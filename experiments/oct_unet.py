@@ -17,7 +17,7 @@ from distlesion.oct.features import Pitch
 from distlesion.oct.measuring import agreement
 from distlesion.oct.phantoms import write_phantoms
 from distlesion.oct.units import list_segmenters
-from distlesion.pipelines.oct_measuring import measure_study, open_study
+from distlesion.pipelines.oct_measuring import measure_data, open_data
 from distlesion.pipelines.stages import Stages
 
 if __name__ == "__main__":
@@ -27,10 +27,10 @@ if __name__ == "__main__":
         if data == "phantoms":
             data = write_phantoms(Path(scratch, "data"), 12, shape=(384, 1000), pitch=Pitch(0.5, 0.5))
         with Stages(config, Path(scratch, "run"), list_segmenters) as stages:
-            study = open_study(stages, [data])
-            table = measure_study(stages, study)
+            opened = open_data(stages, [data])
+            table = measure_data(stages, opened)
         Path(out).mkdir(parents=True, exist_ok=True)
         shutil.copy(stages.run.path / "features.csv", out)
-    parts = [row.split for row in study.split.rows]
+    parts = [row.split for row in opened.split.rows]
     found = {part: agreement(table.filter([own == part for own in parts]), config.oct) for part in set(parts)}
     Path(out, "agreement.json").write_text(json.dumps(found | {"seconds": stages.seconds}, indent=1))

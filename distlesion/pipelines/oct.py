@@ -22,7 +22,7 @@ from distlesion.oct.pages import examples_of, render_run
 from distlesion.oct.scoring import held_out, summarise
 from distlesion.oct.units import list_segmenters
 from distlesion.pipelines.facts import split_facts
-from distlesion.pipelines.oct_measuring import Study, measure_study, open_study, settle
+from distlesion.pipelines.oct_measuring import OctData, measure_data, open_data, settle
 from distlesion.pipelines.stages import Result, Stages
 from distlesion.reporting.assessment import assess
 from distlesion.reporting.scored import Scored
@@ -36,43 +36,43 @@ def train_oct(
     config: Config, recipe: str, data: Sequence[str | Path], out: str | Path, dry_run: bool
 ) -> Result:
     with Stages(settle(config, data), out, list_segmenters, dry_run) as stages:
-        run, study = stages.run, open_study(stages, data)
+        run, opened = stages.run, open_data(stages, data)
         if dry_run:
-            return Result(run.path, study.plan.describe())
-        key = digest_of([study.key, stages.config.oct, config.seed, config.report])
-        if not study.plan.pending and _is_complete(stages, key):
+            return Result(run.path, opened.plan.describe())
+        key = digest_of([opened.key, stages.config.oct, config.seed, config.report])
+        if not opened.plan.pending and _is_complete(stages, key):
             stages.display.say("This run has finished; there is nothing left to train.")
             stages.publish(metrics := read_json(run.metrics))
-            return Result(run.path, study.plan.describe(), metrics)
+            return Result(run.path, opened.plan.describe(), metrics)
 
-        table = measure_study(stages, study)
-        measured = _labelled(table, study)
+        table = measure_data(stages, opened)
+        measured = _labelled(table, opened)
         known = measured.part("train", "validation")
         stages.display.say("Fitting the classifier ...")
-        conditions = [name for name in known.classes if study.normal and name != study.normal]
-        problems = [known, *(known.among([str(study.normal), name]) for name in conditions)]
+        conditions = [name for name in known.classes if opened.normal and name != opened.normal]
+        problems = [known, *(known.among([str(opened.normal), name]) for name in conditions)]
         folds = [CrossValidation(problem, config).boost() for problem in problems]
         boosters = _fit([own.fit for own in folds], config)
         model = OctModel(
             stages.config,
             known.classes,
-            study.normal,
-            study.intake.audit.synthetic,
-            study.meter.working,
+            opened.normal,
+            opened.intake.audit.synthetic,
+            opened.meter.working,
             describe_classes(known),
             boosters[0],
             dict(zip(conditions, boosters[1:], strict=True)),
         )
         metrics = _metrics(model, folds, measured, table)
-        metrics["run"] = _facts(stages, study, recipe) | {"key": key}
-        _save(stages, study, model, measured, folds[0], metrics)
+        metrics["run"] = _facts(stages, opened, recipe) | {"key": key}
+        _save(stages, opened, model, measured, folds[0], metrics)
         stages.publish(metrics)
-    return Result(run.path, study.plan.describe(), metrics)
+    return Result(run.path, opened.plan.describe(), metrics)
 
 
-def _labelled(table: pa.Table, study: Study) -> Measured:
-    oct = study.meter.config.oct
-    return Measured(study.split.rows, study.split.classes, list(oct.features), feature_array(table, oct))
+def _labelled(table: pa.Table, opened: OctData) -> Measured:
+    oct = opened.meter.config.oct
+    return Measured(opened.split.rows, opened.split.classes, list(oct.features), feature_array(table, oct))
 
 
 def _fit(fits: Sequence[Fit], config: Config) -> list[xgboost.Booster]:
@@ -106,8 +106,8 @@ def _metrics(
     }
 
 
-def _facts(stages: Stages, study: Study, recipe: str) -> dict[str, Any]:
-    split, audit, protocol = study.split, study.intake.audit, stages.config.split.protocol
+def _facts(stages: Stages, opened: OctData, recipe: str) -> dict[str, Any]:
+    split, audit, protocol = opened.split, opened.intake.audit, stages.config.split.protocol
     parts = {part: rows for part in PARTS if (rows := split.part(part))}
     return stages.facts(recipe) | {
         **split_facts(split, audit, protocol, parts),
@@ -121,7 +121,7 @@ def _facts(stages: Stages, study: Study, recipe: str) -> dict[str, Any]:
 
 def _save(
     stages: Stages,
-    study: Study,
+    opened: OctData,
     model: OctModel,
     measured: Measured,
     folds: CrossValidation,
@@ -138,7 +138,7 @@ def _save(
         split=["test" if row.split == "test" else "validation" for row in rows],
     )
     curves = {unit.name: read_json(run.network(unit.name).result)["history"] for unit in stages.units}
-    samples, found = {sample.image: sample for sample in study.intake.audit.samples}, found[: len(test.rows)]
+    samples, found = {sample.image: sample for sample in opened.intake.audit.samples}, found[: len(test.rows)]
     scored = Scored(
         [samples[row.image] for row in test.rows],
         [row.group for row in test.rows],
@@ -146,9 +146,9 @@ def _save(
     )
     metrics["test"] = assess(scored)
     write_report_tables(run.path, metrics, scored)
-    save_sketches(run, study.split)
-    examples = examples_of(model, study.meter, study.intake, test, stages.config.report.images)
-    page = render_run(model, measured, scored, metrics, examples, curves, study.intake.audit)
+    save_sketches(run, opened.split)
+    examples = examples_of(model, opened.meter, opened.intake, test, stages.config.report.images)
+    page = render_run(model, measured, scored, metrics, examples, curves, opened.intake.audit)
     write_text(run.report, page)
     write_json(run.metrics, metrics)
 

@@ -25,7 +25,7 @@ from distlesion.schema import Config
 
 
 @dataclass(frozen=True)
-class Study:
+class OctData:
     """A run's data, audited and split."""
 
     intake: Intake
@@ -44,13 +44,12 @@ class Study:
 
 def settle(config: Config, data: Sequence[str | Path]) -> Config:
     """A table that has every feature starts from there, whatever `oct.start` says."""
-    config.oct.check()
     if holds_features(data, config.data, config.oct):
         return replace(config, oct=replace(config.oct, start="features"))
     return config
 
 
-def open_study(stages: Stages, data: Sequence[str | Path]) -> Study:
+def open_data(stages: Stages, data: Sequence[str | Path]) -> OctData:
     config, oct, run = stages.config, stages.config.oct, stages.run
     intake = read_data(data, config.data, oct, oct, stages.display)
     found = intake.audit
@@ -77,30 +76,30 @@ def open_study(stages: Stages, data: Sequence[str | Path]) -> Study:
     working = working_pitch(intake.scans, split, oct) if stages.units else None
     # Ray's tasks are given no GPU, as each would fill it with a copy of the network.
     meter = Meter(run, config, working, "cpu" if config.compute.ray else config.compute.device)
-    return Study(intake, split, stages.plan(corpus), meter, normal)
+    return OctData(intake, split, stages.plan(corpus), meter, normal)
 
 
-def measure_study(stages: Stages, study: Study) -> pa.Table:
+def measure_data(stages: Stages, opened: OctData) -> pa.Table:
     """Train the U-Nets that are left, and give a row of features for each row of the split."""
-    run, rows, oct = stages.run, study.split.rows, stages.config.oct
+    run, rows, oct = stages.run, opened.split.rows, stages.config.oct
     saved = run.path / "features.arrow"
-    stages.begin(study.plan, study.intake.audit.synthetic)
-    if study.plan.pending:
+    stages.begin(opened.plan, opened.intake.audit.synthetic)
+    if opened.plan.pending:
         saved.unlink(missing_ok=True)
-        stages.train(stages.units, study.plan.corpus)
+        stages.train(stages.units, opened.plan.corpus)
         stages.raise_failures(has_model=False)
-    if not saved.is_file() or (table := read_table(saved)).schema.metadata != {b"key": study.key.encode()}:
-        if study.intake.values:
-            table = table_of(study.intake.values, [row.image for row in rows], oct)
+    if not saved.is_file() or (table := read_table(saved)).schema.metadata != {b"key": opened.key.encode()}:
+        if opened.intake.values:
+            table = table_of(opened.intake.values, [row.image for row in rows], oct)
         else:
-            scans = [(study.intake.scans[row.image].scan, row.fold) for row in rows]
-            table = measure_scans(study.meter, scans, stages.executor.map, stages.display)
-        write_table(saved, table.replace_schema_metadata({"key": study.key}))
+            scans = [(opened.intake.scans[row.image].scan, row.fold) for row in rows]
+            table = measure_scans(opened.meter, scans, stages.executor.map, stages.display)
+        write_table(saved, table.replace_schema_metadata({"key": opened.key}))
     write_features(
         run.path / "features.csv",
         table,
         oct,
-        study.intake.audit.synthetic,
+        opened.intake.audit.synthetic,
         label=[row.label for row in rows],
         patient=[row.group for row in rows],
         split=[row.split for row in rows],

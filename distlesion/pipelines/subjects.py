@@ -101,21 +101,21 @@ class Scans(Subject):
         self.data, self.stages = data, SweepStages(settle(config, data), out, list_segmenters)
 
     def open(self) -> None:
-        from distlesion.pipelines.oct_measuring import open_study
+        from distlesion.pipelines.oct_measuring import open_data
 
-        self.study, devices = open_study(self.stages, self.data), self.stages.devices
-        self.synthetic, self.inputs = self.study.intake.audit.synthetic, self.study.key
-        self.scored = [row for row in self.study.split.rows if row.split != "test"]
+        self.opened, devices = open_data(self.stages, self.data), self.stages.devices
+        self.synthetic, self.inputs = self.opened.intake.audit.synthetic, self.opened.key
+        self.scored = [row for row in self.opened.split.rows if row.split != "test"]
         self.lane, self.lanes = Cohort(()), devices.cpus
 
     def prepare(self, announce: Callable[[], None]) -> Objective:
         from distlesion.oct.classifier import Measured
         from distlesion.oct.measuring import feature_array
-        from distlesion.pipelines.oct_measuring import measure_study
+        from distlesion.pipelines.oct_measuring import measure_data
         from distlesion.sweep.boosters import Boosters
 
-        config, split = self.stages.config, self.study.split
-        values = feature_array(measure_study(self.stages, self.study), config.oct)
+        config, split = self.stages.config, self.opened.split
+        values = feature_array(measure_data(self.stages, self.opened), config.oct)
         announce()
         measured = Measured(split.rows, split.classes, list(config.oct.features), values)
         return Boosters(config, measured.part("train", "validation"))
