@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from distlesion.data.findings import MIN_GROUPS, groups_per_class
-from distlesion.data.names import some
 from distlesion.errors import printable
-from distlesion.reporting.wording import counted
+from distlesion.words import counted, some
 
 if TYPE_CHECKING:
     from distlesion.data.audit import Audit

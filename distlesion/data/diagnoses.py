@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from distlesion.data.names import PUBLIC_ID, fold, id_key, some, tally
+from distlesion.data.names import PUBLIC_ID, fold, id_key
 from distlesion.data.rows import Row
 from distlesion.errors import UserError
+from distlesion.words import some, tally
 
 CHALLENGE_CLASSES = ("MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK")
 AKIEC = "AKIEC"  # HAM10000's class, which ISIC 2019 divides into AK and SCC

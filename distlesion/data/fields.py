@@ -12,11 +12,12 @@ from distlesion.data.field_values import USUAL_COLUMNS, columns_of, pick, unusab
 from distlesion.data.findings import Giveaway, find_giveaways, is_id_field
 from distlesion.data.lookup import ImageIndex
 from distlesion.data.manifest import Sample
-from distlesion.data.names import column_key, some
+from distlesion.data.names import column_key
 from distlesion.data.rows import Row, id_column, table_rows
 from distlesion.data.settings import ReaderSettings, TableSettings
 from distlesion.data.sources import named_tables
 from distlesion.errors import UserError, nearest
+from distlesion.words import some
 
 # Known only once the lesion is diagnosed. A small table may hold too few rows for the audit to show it.
 _AFTER_DIAGNOSIS = re.compile(

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from distlesion.data.discover import find_images, images_among, walk
 from distlesion.data.manifest import SYNTHETIC_MARKER
-from distlesion.data.names import MASK_ENDING, holds_masks, id_key, is_container, some, split_in
+from distlesion.data.names import MASK_ENDING, holds_masks, id_key, is_container, split_in
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import is_table
 from distlesion.errors import UserError
+from distlesion.words import some
 
 Levels = tuple[str, ...]
 LEVEL_SETTINGS = ("class_level", "patient_level")

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from distlesion.data.discover import is_image
-from distlesion.data.names import PUBLIC_ID, SPLITS, column_key, fold, some, split_in
+from distlesion.data.names import PUBLIC_ID, SPLITS, column_key, fold, split_in
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import Table
 from distlesion.errors import UserError, nearest
+from distlesion.words import some
 
 # The usual names for each role, best first. The setting `<role>_column` overrules them.
 COLUMNS = {

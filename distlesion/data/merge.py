@@ -7,11 +7,12 @@ from pathlib import Path
 
 from distlesion.data.diagnoses import differ_in_labels, give_challenge_classes
 from distlesion.data.manifest import Manifest, Problem, Sample
-from distlesion.data.names import PUBLIC_ID, fold, id_key, some, split_in, tally, without_split
+from distlesion.data.names import PUBLIC_ID, fold, id_key, split_in, without_split
 from distlesion.data.rows import Row
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import tidy
 from distlesion.errors import UserError, nearest
+from distlesion.words import some, tally
 
 
 def merge(rows: list[Row], settings: ReaderSettings) -> Manifest:

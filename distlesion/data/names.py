@@ -2,8 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable
 from functools import lru_cache
 
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
@@ -72,13 +70,3 @@ def holds_masks(*folders: str) -> bool:
         if words & (_MASK_WORDS | _PICTURE_WORDS):
             return bool(words & _MASK_WORDS)
     return False
-
-
-def some(names: list[str], limit: int = 5) -> str:
-    """The first few names, for a message."""
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
-
-
-def tally(names: Iterable[str]) -> str:
-    """How often each name occurs, commonest first, for a message."""
-    return some([f"{name} ({count:,})" for name, count in Counter(names).most_common()], 20)

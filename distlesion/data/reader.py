@@ -20,12 +20,13 @@ from distlesion.data.folders import (
 from distlesion.data.lookup import ImageIndex, imagined_files
 from distlesion.data.manifest import SYNTHETIC_MARKER, Manifest, Problem
 from distlesion.data.merge import merge
-from distlesion.data.names import column_key, fold, is_container, some, split_in, tally
+from distlesion.data.names import column_key, fold, is_container, split_in
 from distlesion.data.rows import Row, folder_rows, id_column, table_rows
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.sources import Source, find_labels, open_source, report_unused
 from distlesion.data.tables import Table
 from distlesion.errors import UserError
+from distlesion.words import some, tally
 
 
 def read_manifest(

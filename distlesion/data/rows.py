@@ -7,10 +7,11 @@ from pathlib import Path
 from distlesion.data import layouts
 from distlesion.data.folders import Folder, folder_labels
 from distlesion.data.lookup import ImageIndex
-from distlesion.data.names import fold, some, split_in
+from distlesion.data.names import fold, split_in
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import Table
 from distlesion.errors import UserError
+from distlesion.words import some
 
 
 @dataclass(slots=True)

@@ -9,10 +9,11 @@ from distlesion.data import layouts
 from distlesion.data.discover import is_image, walk
 from distlesion.data.folders import Folder, scan
 from distlesion.data.manifest import Manifest, Problem
-from distlesion.data.names import ARCHIVES, fold, some
+from distlesion.data.names import ARCHIVES, fold
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.tables import Table, is_table, read_tables
 from distlesion.errors import UserError, nearest
+from distlesion.words import some
 
 # Tables that come with the public downloads, or that `predict` writes, and describe no single image.
 _OTHER_FILES = re.compile(r"^hmnist_|submission", re.IGNORECASE)

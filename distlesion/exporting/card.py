@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from distlesion.exporting.checking import TOLERANCE
-from distlesion.reporting.wording import counted, decimal
+from distlesion.reporting.wording import decimal
+from distlesion.words import counted
 
 Json = dict[str, Any]
 SYNTHETIC = "**It was trained on synthetic pictures. Its predictions and scores mean nothing for real skin.**"

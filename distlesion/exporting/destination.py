@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import distlesion
-from distlesion.data.names import some
 from distlesion.errors import UserError
 from distlesion.inference.folder import EXPORT_FORMAT, ExportFolder
 from distlesion.runs.folder import read_json, write_json
+from distlesion.words import some
 
 
 @contextmanager

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from distlesion.data.diagnoses import AKIEC, CHALLENGE_CLASSES, challenge_class
-from distlesion.data.names import some
 from distlesion.errors import UserError
 from distlesion.files import write_csv
 from distlesion.inference.table import Predictions
+from distlesion.words import some
 
 FORMATS = {"isic": CHALLENGE_CLASSES, "isic2018": ("MEL", "NV", "BCC", AKIEC, "BKL", "DF", "VASC")}
 _RENAMED = {"isic": {AKIEC: "AK"}, "isic2018": {"AK": AKIEC, "SCC": AKIEC}}

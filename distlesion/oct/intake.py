@@ -14,7 +14,7 @@ from distlesion.data.corpus import digest_of
 from distlesion.data.discover import absolute, find_images
 from distlesion.data.images import BadImage
 from distlesion.data.manifest import Manifest, Problem, Sample
-from distlesion.data.names import column_key, some, tally
+from distlesion.data.names import column_key
 from distlesion.data.reader import read_manifest
 from distlesion.data.settings import ReaderSettings
 from distlesion.display import Display
@@ -23,7 +23,7 @@ from distlesion.oct.masks import Masks, check_complete, find_masks, name_mask, r
 from distlesion.oct.scans import Scan, list_scans, read_scan
 from distlesion.oct.settings import OctConfig, PitchSettings
 from distlesion.oct.tables import feature_values, read_rows
-from distlesion.reporting.wording import counted
+from distlesion.words import counted, some, tally
 
 
 @dataclass(frozen=True)

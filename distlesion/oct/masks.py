@@ -11,9 +11,10 @@ from scipy import ndimage
 
 from distlesion.data.folders import match_masks
 from distlesion.data.images import BadImage, read_page
-from distlesion.data.names import MASK_ENDING, column_key, holds_masks, some
+from distlesion.data.names import MASK_ENDING, column_key, holds_masks
 from distlesion.oct.scans import LEGEND, Page, Scan
 from distlesion.oct.settings import BACKGROUND, IGNORE, OctConfig
+from distlesion.words import some
 
 UNKNOWN = -1  # a pixel that the legend says to ignore
 Masks = dict[str, np.ndarray]  # by structure: 0 outside, and inside 1 or a cell's own number

@@ -8,7 +8,7 @@ from distlesion.oct.classifier import GAIN, PATIENCE
 from distlesion.oct.model import OctModel
 from distlesion.reporting.deviations import Deviations, setting_values
 from distlesion.reporting.methods import SCHEDULES, describe_epoch, describe_optimiser, describe_scoring
-from distlesion.reporting.wording import counted, listed
+from distlesion.words import counted, listed
 
 PAPER = "the study of skin OCT with a multitask U-Net, eight features, XGBoost and SHAP"
 _AUGMENTS = {

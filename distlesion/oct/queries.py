@@ -8,7 +8,7 @@ from pathlib import Path
 from distlesion.data.discover import absolute
 from distlesion.data.fields import read_fields
 from distlesion.data.images import BadImage
-from distlesion.data.names import MASK_ENDING, column_key, holds_masks, is_container, some
+from distlesion.data.names import MASK_ENDING, column_key, holds_masks, is_container
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.sources import named_tables
 from distlesion.data.tables import is_table
@@ -19,6 +19,7 @@ from distlesion.oct.scans import Scan, list_scans
 from distlesion.oct.settings import OctConfig, PitchSettings
 from distlesion.oct.tables import feature_values, row_ids
 from distlesion.schema import PredictConfig
+from distlesion.words import some
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from distlesion.data.discover import absolute
 from distlesion.data.lookup import ImageIndex, imagined_files
 from distlesion.data.manifest import SYNTHETIC_MARKER, Manifest
 from distlesion.data.merge import merge
-from distlesion.data.names import column_key, some
+from distlesion.data.names import column_key
 from distlesion.data.rows import table_rows
 from distlesion.data.settings import ReaderSettings
 from distlesion.data.sources import find_labels, open_source
@@ -18,6 +18,7 @@ from distlesion.data.tables import Table, is_table, read_tables
 from distlesion.errors import UserError
 from distlesion.oct.scans import read_number
 from distlesion.oct.settings import OctConfig
+from distlesion.words import some
 
 SYNTHETIC = "synthetic"  # a column of features.csv, if its scans were generated
 

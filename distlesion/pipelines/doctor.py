@@ -14,15 +14,14 @@ from distlesion.errors import UserError
 from distlesion.files import write_text
 from distlesion.models.backbones import check_weights
 from distlesion.pipelines.fetching import fetch_inputs
-from distlesion.pipelines.planning import size_of
 from distlesion.probes import Node, probe
-from distlesion.reporting.wording import counted
 from distlesion.runs.folder import RunFolder
 from distlesion.storage import is_uri
 from distlesion.training.cohorts import Cohort, plan_cohorts
 from distlesion.training.costs import estimate
 from distlesion.training.executor import Executor, create_executor
 from distlesion.training.units import Unit, all_units
+from distlesion.words import counted, size_of
 
 LEAST_CACHE = 10**9  # bytes, where the data is not known
 

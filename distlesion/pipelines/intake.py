@@ -10,10 +10,10 @@ from distlesion.data.splits import Split, make_split
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.inference.table import COLUMNS
-from distlesion.reporting.wording import counted
 from distlesion.runs.folder import RunFolder
 from distlesion.runs.resume import check_same_data
 from distlesion.schema import Config
+from distlesion.words import counted
 
 LISTED_PROBLEMS = 20
 

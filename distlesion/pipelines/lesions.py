@@ -8,7 +8,6 @@ from distlesion.data.corpus import Corpus, File, Source
 from distlesion.data.fields import absent_fields, patient_fields
 from distlesion.data.images import BadImage, decode, read_file
 from distlesion.data.manifest import Problem, Sample
-from distlesion.data.names import some
 from distlesion.data.outlines import mask_for
 from distlesion.data.splits import Split
 from distlesion.display import Display
@@ -20,6 +19,7 @@ from distlesion.runs.predictions import read_by_image
 from distlesion.schema import Config
 from distlesion.training.lesions import masked_rows
 from distlesion.training.units import LesionSegmenter, Unit
+from distlesion.words import some
 
 
 def gather_corpus(

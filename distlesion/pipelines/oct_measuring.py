@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from distlesion.data.corpus import digest_of
-from distlesion.data.names import fold, some
+from distlesion.data.names import fold
 from distlesion.data.splits import Split
 from distlesion.errors import UserError, nearest
 from distlesion.oct.intake import Intake, read_data
@@ -22,6 +22,7 @@ from distlesion.pipelines.stages import Stages
 from distlesion.runs.predictions import read_table, write_table
 from distlesion.runs.resume import check_same_data
 from distlesion.schema import Config
+from distlesion.words import some
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,13 @@ from distlesion.data.duplicates.scan import known_thumbnails
 from distlesion.data.duplicates.sketches import find_originals, sketch
 from distlesion.data.duplicates.workspace import workspace
 from distlesion.data.manifest import Manifest
-from distlesion.data.names import some
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.inference.folder import ExportFolder
 from distlesion.reporting.evaluation import Outside
-from distlesion.reporting.wording import counted
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.runs.sketches import read_sketches
+from distlesion.words import counted, some
 
 
 def check_folder(out: Path) -> None:

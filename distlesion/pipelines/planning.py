@@ -11,12 +11,12 @@ from distlesion.data.corpus import Corpus, Decoder
 from distlesion.data.splits import PARTS
 from distlesion.errors import UserError
 from distlesion.models.weights import MissingWeights, find_weights
-from distlesion.reporting.wording import counted, duration
 from distlesion.runs.folder import RunFolder
 from distlesion.storage import is_uri
 from distlesion.training.cohorts import LANE_BYTES, Devices, Schedule, plan_cohorts
 from distlesion.training.costs import estimate
 from distlesion.training.units import Unit
+from distlesion.words import counted, duration, size_of, titled
 
 START_SECONDS = 30  # Ray, its workers and their imports
 DECODE_SECONDS = 0.005  # per image and core
@@ -108,11 +108,7 @@ class Plan:
         }
         if not self.pending:
             lines = {title: lines[title] for title in ("Data", "Masks by", "Members")}
-        return "\n".join(
-            f"{title if index == 0 else '':<9}{line}"
-            for title, text in lines.items()
-            for index, line in enumerate(text)
-        )
+        return titled(lines)
 
     def _weights(self) -> str:
         pretrained = [unit for unit in self.pending if unit.members and unit.config.grid.pretrained]
@@ -148,7 +144,3 @@ def make_plan(units: Sequence[Unit], corpus: Corpus, devices: Devices, run: RunF
 
 def _existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())
-
-
-def size_of(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from distlesion.data.discover import find_images
 from distlesion.data.field_encoder import Rows
-from distlesion.data.names import some
 from distlesion.display import Display
 from distlesion.errors import UserError
 from distlesion.inference.destination import check_destination
@@ -15,6 +14,7 @@ from distlesion.inference.submission import check_image_names, submission_column
 from distlesion.inference.table import Predictions
 from distlesion.runs.folder import RunFolder
 from distlesion.schema import PredictConfig
+from distlesion.words import some
 
 
 def predict_images(

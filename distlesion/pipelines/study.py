@@ -9,11 +9,11 @@ from distlesion.data.corpus import Corpus
 from distlesion.data.splits import Split
 from distlesion.errors import UserError
 from distlesion.pipelines.stages import Stages
-from distlesion.reporting.wording import counted
 from distlesion.schema import Config
 from distlesion.study.comparison import compare
 from distlesion.study.shallow import Shallow, fit_shallow, list_shallow
 from distlesion.training.units import Unit
+from distlesion.words import counted, titled
 
 _REBALANCING = ("balance", "logit_adjust", "class_weights")
 
@@ -42,7 +42,7 @@ class Study:
             memory = max(each.memory(split) for each in own) / 1e9
             needs = f"up to {images} at {own[0].side} px" + f", {memory:.1f} GB each" * (memory >= 0.1)
             lines.append(f"{model}: {conditions} ({needs})")
-        return f"\n{'Shallow':<9}" + f"\n{'':<9}".join(lines)
+        return "\n" + titled({"Shallow": lines})
 
     def is_complete(self, metrics: dict[str, Any]) -> bool:
         """Whether these are the results of exactly this study, with every model in them."""

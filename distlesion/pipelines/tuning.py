@@ -10,7 +10,6 @@ from distlesion.files import write_text
 from distlesion.pipelines.study import Study
 from distlesion.pipelines.subjects import Images, Scans, Subject, SweepStages
 from distlesion.reporting.sweep import render_sweep
-from distlesion.reporting.wording import duration
 from distlesion.schema import Config
 from distlesion.sweep.outcome import Sweep
 from distlesion.sweep.sampling import importances
@@ -18,6 +17,7 @@ from distlesion.sweep.search import Search, run_in_turn
 from distlesion.sweep.space import candidate, own_values, read_space, written
 from distlesion.sweep.trials import SETTLED, Trial
 from distlesion.training.units import list_units
+from distlesion.words import duration, titled
 
 
 def tune_recipe(config: Config, recipe: str, data: Sequence[str | Path], out: str | Path) -> Sweep:
@@ -75,11 +75,7 @@ def _describe(search: Search, subject: Subject, lanes: int) -> str:
             f"{lanes} at a time on {subject.stages.devices}{time * bool(subject.lane.seconds)}",
         ],
     }
-    return "\n".join(
-        f"{'' if index else title:<9}{line}"
-        for title, text in lines.items()
-        for index, line in enumerate(text)
-    )
+    return titled(lines)
 
 
 def _show(trial: Trial, search: Search, stages: SweepStages) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 from distlesion.data.field_encoder import FieldEncoder
 from distlesion.reporting.intervals import DRAWS
-from distlesion.reporting.wording import counted, listed
 from distlesion.schema import AugmentConfig, Config
 from distlesion.training.units import Unit
+from distlesion.words import counted, listed
 
 SCHEDULES = {
     "cosine": "with a warm-up and a cosine decay",

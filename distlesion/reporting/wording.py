@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from distlesion.words import counted, duration, listed
+
 TIE = 1e-9  # a difference between two scores that is only rounding
 RIVALS = {"average": "plain averaging", "greedy": "greedy selection", "best_member": "the best single member"}
 
@@ -17,10 +19,6 @@ def chi2_verdict(leads: Mapping[str, Mapping[str, float]]) -> str:
     if level := [title for title in RIVALS.values() if title not in ahead]:
         return f"Chi2 beat {listed(ahead)}, but was not measurably better than {listed(level, 'or')}."
     return f"Chi2 helped: it beat {listed(ahead)}."
-
-
-def listed(names: Sequence[str], last: str = "and") -> str:
-    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def condition(classes: Sequence[str]) -> str:
@@ -60,18 +58,6 @@ def versus(lead: float) -> str:
 
 def number(count: int) -> str:
     return f"{count:,}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    if seconds < 7200:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:,.0f} days"
 
 
 def choices(chosen: list[dict[str, object]]) -> str:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from distlesion.reporting.wording import counted, versus
+from distlesion.reporting.wording import versus
 from distlesion.schema import Config
 from distlesion.sweep.space import Space, Values, candidate, written
 from distlesion.sweep.trials import Trial, ranked
+from distlesion.words import counted
 
 OPTIMISTIC = (
     "The best of many validation scores is optimistic. Train best.yaml, and quote the score on its test rows."

@@ -1,0 +1,43 @@
+"""Names, counts and amounts as messages and pages word them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+
+def some(names: list[str], limit: int = 5) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def tally(names: Iterable[str]) -> str:
+    """How often each name occurs, commonest first, for a message."""
+    return some([f"{name} ({count:,})" for name, count in Counter(names).most_common()], 20)
+
+
+def listed(names: Sequence[str], last: str = "and") -> str:
+    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:,.0f} days"
+
+
+def size_of(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def titled(sections: Mapping[str, Sequence[str]]) -> str:
+    """Lines in a column, with each section's title to the left of its first."""
+    return "\n".join(
+        f"{'' if index else title:<9}{line}"
+        for title, lines in sections.items()
+        for index, line in enumerate(lines)
+    )
