@@ -13,7 +13,6 @@ from distlesion.models.network import Architecture, Network, empty_network
 from distlesion.models.weights import find_weights, full_name
 from distlesion.schema import HEADS
 from distlesion.training.costs import check_builds
-from distlesion.training.depthwise import FastDepthwise
 from distlesion.training.units import list_units
 
 OTHERS = [
@@ -100,23 +99,3 @@ def test_missing_damaged_or_wrong_weights_are_an_error(tmp_path, content):
 def test_a_backbone_that_cannot_run_is_refused(settings, message):
     with pytest.raises(UserError, match=message):
         check_builds(list_units(load_recipe("demo", settings)))
-
-
-@pytest.mark.parametrize(
-    ("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 0), (5, 1, 2), (5, 2, 2), (7, 2, 0)]
-)
-@pytest.mark.parametrize("bf16", [False, True])
-def test_fast_depthwise_gradients_are_torchs_own(kernel, stride, padding, bf16):
-    torch.manual_seed(0)
-    layer = nn.Conv2d(16, 16, kernel, stride, padding, groups=16, bias=False).to(
-        memory_format=torch.channels_last
-    )
-    images = torch.randn(3, 16, 11, 14).contiguous(memory_format=torch.channels_last).requires_grad_()
-    expected = torch.autograd.grad(layer(images).square().sum(), [images, layer.weight])
-    with torch.autocast("cpu", torch.bfloat16, bf16), FastDepthwise():
-        output = layer(images)
-    assert "Depthwise" in output.grad_fn.name()
-    for found, wanted in zip(
-        torch.autograd.grad(output.square().sum(), [images, layer.weight]), expected, strict=True
-    ):
-        assert (found - wanted).norm() < (0.01 if bf16 else 1e-5) * wanted.norm()

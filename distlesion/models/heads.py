@@ -28,6 +28,7 @@ class ConvHead(nn.Module):
 
     def __init__(self, kind: str, features: int, classes: int, width: int, shortcut: bool) -> None:
         super().__init__()
+        assert kind in ("plain", "channel", "se", "soft"), kind
         self.channels = math.ceil(features / GRID**2)
         self.layers = nn.Sequential(
             *_block(kind, self.channels, width, GRID),

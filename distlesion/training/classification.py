@@ -11,9 +11,10 @@ from distlesion.data.batches import Batches
 from distlesion.data.corpus import Corpus
 from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.splits import PARTS
+from distlesion.models.architecture import Architecture
 from distlesion.models.familiarity import Familiarity
 from distlesion.models.fusion import field_values
-from distlesion.models.network import Architecture, Network
+from distlesion.models.network import Network
 from distlesion.models.weights import find_weights
 from distlesion.runs.predictions import NO_METADATA, ONE_VIEW, write_predictions
 from distlesion.training import ranks

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from distlesion.data.batches import steps_per_epoch
 from distlesion.errors import UserError
-from distlesion.models.network import Architecture, empty_network, without_values
+from distlesion.models.architecture import Architecture
+from distlesion.models.network import empty_network, without_values
 from distlesion.schema import HEADS
 from distlesion.training.cohorts import Cost
 from distlesion.training.devices import choose_precision

@@ -1,7 +1,8 @@
 """One unit's network, optimiser and history while it trains."""
 
 import math
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from distlesion.models.network import place
 from distlesion.runs.folder import NetworkFolder
 from distlesion.seeds import derive_seed
 from distlesion.training import checkpoints, ranks
-from distlesion.training.depthwise import FastDepthwise
 from distlesion.training.devices import Tuning, choose_tuning
 from distlesion.training.graphs import GraphedStep
 from distlesion.training.schedules import lr_factor
@@ -47,6 +47,9 @@ class Learner:
         if folder and folder.checkpoint.is_file():
             self._restore()
 
+        self._functions: Callable[[], AbstractContextManager] = nullcontext
+        if device.type == "cpu" and not self.tuning.compile:
+            self._functions = _speed_up(self.network)
         self._forward: Any = self.network
         if ranks.count() > 1:
             self._forward = DistributedDataParallel(self.network, gradient_as_bucket_view=True)
@@ -118,11 +121,10 @@ class Learner:
             self.network.load_state_dict(self._best)
 
     def _update(self, images: Tensor, labels: Tensor) -> None:
-        eager_on_cpu = self.device.type == "cpu" and not self.tuning.compile
         for inputs, targets in zip(
             images.tensor_split(self._parts), labels.tensor_split(self._parts), strict=True
         ):
-            with self.autocast(), FastDepthwise() if eager_on_cpu else nullcontext():
+            with self.autocast(), self._functions():
                 logits = self._forward(inputs)
             loss = self._loss_of(logits, targets)
             if self._parts > 1:
@@ -161,3 +163,12 @@ class Learner:
         self.network.load_state_dict(checkpoints.section(tensors, "network"))
         checkpoints.restore_optimizer(self.optimizer, checkpoints.section(tensors, "optimizer"))
         self._best = checkpoints.to_host(checkpoints.section(tensors, "best"))
+
+
+def _speed_up(network: torch.nn.Module) -> Callable[[], AbstractContextManager]:
+    """Returns the context for its steps. Imported here, as only CPU workers need wait for Numba."""
+    from distlesion.training.cpu.functions import FastFunctions
+    from distlesion.training.cpu.norms import fuse_norms
+
+    fuse_norms(network)
+    return FastFunctions

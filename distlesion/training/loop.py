@@ -27,8 +27,11 @@ def train_epochs(
         # Units resume from their own checkpoints, so one may join at a later epoch than another.
         active = [learner for learner in left if learner.epoch == epoch]
         started = told = time.monotonic()
+        waited = 0.0
         for step in range(batches.steps):
+            asked = time.monotonic()
             inputs, targets = (tensor.to(device, non_blocking=True) for tensor in next(stream))
+            waited += time.monotonic() - asked
             for learner in active:
                 learner.step(inputs, targets, step)
             if time.monotonic() - told > 1:
@@ -40,5 +43,5 @@ def train_epochs(
             ranks.share_buffers(learner.network)
             with learner.autocast():
                 measured = lesson.validate(learner.network.eval())
-            learner.end_epoch(measured | {"seconds": seconds})
+            learner.end_epoch(measured | {"seconds": seconds, "data_seconds": waited})
         yield active

@@ -10,7 +10,6 @@ import torch
 from distlesion.data.batches import start_loaders
 from distlesion.data.corpus import Corpus
 from distlesion.models.weights import shared_weights
-from distlesion.reporting.wording import counted
 from distlesion.runs.folder import RunFolder, write_json
 from distlesion.training import checkpoints, ranks
 from distlesion.training.cohorts import Cohort, Event
@@ -19,6 +18,7 @@ from distlesion.training.learner import Learner
 from distlesion.training.loop import train_epochs
 from distlesion.training.task import Diverged, FusionDiverged, Task
 from distlesion.training.units import Unit
+from distlesion.words import counted
 
 Tell = Callable[[Event], None]
 

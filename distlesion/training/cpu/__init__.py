@@ -1,0 +1,1 @@
+"""Faster ways for a CPU to compute the same layers."""

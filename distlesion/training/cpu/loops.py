@@ -1,0 +1,69 @@
+"""What the Numba loops share. They see a tensor's memory as float32, or as uint16 that holds bf16.
+
+A thread takes whole blocks of a batch, and the blocks' sums are added in order, so no loop's result depends
+on the number of threads.
+"""
+
+import math
+import os
+import sys
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba.extending import overload
+from numpy import float32, uint32
+from torch import Tensor
+
+from distlesion.files import cache_folder
+
+if not os.access(os.path.dirname(__file__), os.W_OK):
+    numba.config.CACHE_DIR = str(cache_folder("kernels"))
+if sys.platform != "linux":  # only there do Numba and PyTorch share one OpenMP
+    numba.config.THREADING_LAYER = "workqueue"
+
+# Not all of fastmath: a network that diverges must still show it.
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "arcp"}, "error_model": "numpy", "cache": True}
+serial, parallel = numba.njit(**_OPTIONS), numba.njit(parallel=True, **_OPTIONS)
+
+
+def share_threads() -> None:
+    """Give the loops as many as PyTorch has, whose own count Numba's start overwrites."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(threads)
+
+
+def as_array(maps: Tensor) -> np.ndarray:
+    """The memory of channels-last maps: (blocks, images, height, width, channels)."""
+    memory = maps.detach().permute(0, 2, 3, 1).unflatten(0, (math.gcd(len(maps), 8), -1))
+    return (memory.view(torch.uint16) if maps.dtype == torch.bfloat16 else memory).numpy()
+
+
+def channels_last(maps: Tensor) -> Tensor:
+    return maps.contiguous(memory_format=torch.channels_last)
+
+
+def read(value: Any) -> Any:
+    """An element of a map, as float32."""
+
+
+def rounded(value: Any, like: Any) -> Any:
+    """A float32, as an element of the map `like`."""
+
+
+@overload(read)
+def _read_by_type(value):  # type: ignore[no-untyped-def]
+    if value == numba.float32:
+        return lambda value: value
+    return lambda value: uint32(uint32(value) << uint32(16)).view(float32)
+
+
+@overload(rounded)
+def _rounded_by_type(value, like):  # type: ignore[no-untyped-def]
+    def to_nearest_even(value, like):  # type: ignore[no-untyped-def]
+        bits = float32(value).view(uint32)
+        return np.uint16(uint32(bits + uint32(0x7FFF) + ((bits >> uint32(16)) & uint32(1))) >> uint32(16))
+
+    return (lambda value, like: value) if like.dtype == numba.float32 else to_nearest_even

@@ -1,0 +1,73 @@
+"""Batch norm and the activation after it as one layer."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from timm.layers import BatchNormAct2d
+from torch import Tensor, nn
+
+from distlesion.training.cpu.loops import as_array, channels_last, share_threads
+from distlesion.training.cpu.norm_loops import LINEAR, RELU, SILU, norm_backward, norm_forward
+
+ACTIVATIONS = {nn.Identity: LINEAR, nn.ReLU: RELU, nn.SiLU: SILU}
+
+
+def fuse_norms(network: nn.Module) -> None:
+    """Its modules and their state stay as they are; only their `forward` changes."""
+    share_threads()
+    for norm, activation in _pairs(network):
+        norm.forward = partial(_forward, norm, ACTIVATIONS[type(activation)])  # type: ignore[method-assign]
+
+
+def _pairs(network: nn.Module) -> Iterator[tuple[nn.BatchNorm2d, nn.Module]]:
+    for norm in network.modules():
+        if type(norm) in (nn.BatchNorm2d, BatchNormAct2d) and isinstance(norm, nn.BatchNorm2d):
+            drop, activation = (getattr(norm, name, nn.Identity()) for name in ("drop", "act"))
+            usual = norm.affine and norm.track_running_stats and norm.momentum
+            if usual and type(drop) is nn.Identity and type(activation) in ACTIVATIONS:
+                yield norm, activation
+
+
+def _forward(norm: Any, activation: int, maps: Tensor) -> Tensor:
+    needs_gradients = torch.is_grad_enabled() and (maps.requires_grad or norm.weight.requires_grad)
+    if maps.numel() == maps.shape[1] or (needs_gradients and not norm.training):
+        return type(norm).forward(norm, maps)
+    if norm.training:
+        norm.num_batches_tracked += 1
+    return _Norm.apply(channels_last(maps), norm.weight, norm.bias, norm, activation)
+
+
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor, norm: Any, activation: int) -> Tensor:
+        output = torch.empty_like(maps, memory_format=torch.channels_last)
+        vectors = (each.detach().numpy() for each in (weight, bias, norm.running_mean, norm.running_var))
+        momentum = float(norm.momentum * norm.training)
+        ctx.saved = norm_forward(_rows(maps), *vectors, momentum, norm.eps, activation, _rows(output))
+        ctx.activation = activation
+        ctx.save_for_backward(maps)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, output: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        (maps,), given = ctx.saved_tensors, _rows(channels_last(output))
+        for_maps = torch.empty_like(maps, memory_format=torch.channels_last)
+        gradients = norm_backward(
+            given, _rows(maps), ctx.saved, maps.shape[1], ctx.activation, _rows(for_maps)
+        )
+        return for_maps, torch.from_numpy(gradients[0]), torch.from_numpy(gradients[1]), None, None
+
+
+def _rows(maps: Tensor) -> np.ndarray:
+    array = as_array(maps)
+    return array.reshape(len(array), -1, _width(array[0].size, array.shape[-1]))
+
+
+@cache
+def _width(block: int, channels: int) -> int:
+    """Of rows that fit the first cache, and leave the least over from whole vectors."""
+    widths = [width for width in range(channels, max(2048, channels) + 1, channels) if block % width == 0]
+    return min(widths, key=lambda width: (width % 64 + 4) / min(width, 512) + width / 10**5)

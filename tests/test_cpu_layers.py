@@ -1,0 +1,110 @@
+"""The CPU's faster layers against PyTorch's own."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+import timm
+import torch
+from timm.layers import BatchNormAct2d
+from torch import nn
+
+from distlesion.models.r2unet import R2UNet
+from distlesion.training.cpu.functions import FastFunctions
+from distlesion.training.cpu.norms import fuse_norms
+
+
+def close(found, wanted, share):
+    return (found.double() - wanted.double()).norm() <= share * wanted.double().norm()
+
+
+def fused(layer):
+    fuse_norms(twin := copy.deepcopy(layer))
+    return twin
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 0), (5, 1, 2), (5, 2, 2), (7, 2, 0)]
+)
+@pytest.mark.parametrize("bf16", [False, True])
+def test_fast_depthwise_gradients_are_torchs_own(kernel, stride, padding, bf16):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(16, 16, kernel, stride, padding, groups=16, bias=False).to(
+        memory_format=torch.channels_last
+    )
+    images = torch.randn(3, 16, 11, 14).contiguous(memory_format=torch.channels_last).requires_grad_()
+    expected = torch.autograd.grad(layer(images).square().sum(), [images, layer.weight])
+    with torch.autocast("cpu", torch.bfloat16, bf16), FastFunctions():
+        output = layer(images)
+    assert "Depthwise" in output.grad_fn.name()
+    for found, wanted in zip(
+        torch.autograd.grad(output.square().sum(), [images, layer.weight]), expected, strict=True
+    ):
+        assert (found - wanted).norm() < (0.01 if bf16 else 1e-5) * wanted.norm()
+
+
+@pytest.mark.parametrize("activation", [nn.Identity, nn.ReLU, nn.SiLU])
+@pytest.mark.parametrize("shape", [(16, 24, 9, 8), (3, 5, 7, 7), (6, 2100, 1, 1), (1, 8, 3, 5)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_fused_norm_gives_torchs_outputs_gradients_and_statistics(activation, shape, dtype):
+    torch.manual_seed(0)
+    exact = BatchNormAct2d(shape[1], act_layer=activation, inplace=False)
+    for parameter in exact.parameters():
+        nn.init.normal_(parameter, std=3)
+    fast, exact = fused(exact), exact.double()
+    maps = (torch.randn(shape) + 20 * torch.randn(shape[1], 1, 1)).to(dtype)  # means far from 0
+    given, results = torch.randn(shape).to(dtype), []
+    for layer, kind in ((fast, dtype), (exact, torch.float64)):
+        output = layer(inputs := maps.to(kind).clone().requires_grad_())
+        gradients = torch.autograd.grad(output, [inputs, *layer.parameters()], given.to(kind))
+        with torch.inference_mode():
+            results.append([output, *gradients, *layer.buffers(), layer.eval()(inputs)])
+    assert "_Norm" in results[0][0].grad_fn.name()
+    share = 0.01 if dtype == torch.bfloat16 else 2e-5
+    assert [close(found, wanted, share) for found, wanted in zip(*results, strict=True)] == [True] * 8
+
+
+@pytest.mark.parametrize("activation", [nn.Identity, nn.ReLU, nn.SiLU])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_fused_norm_does_not_hide_divergence(activation, dtype, value):
+    maps = torch.ones(4, 8, 4, 4, dtype=dtype)
+    maps[1, 2, 3, 0] = value
+    for training in (True, False):
+        assert not fused(BatchNormAct2d(8, act_layer=activation)).train(training)(maps).isfinite().all()
+
+
+def test_gradients_pass_through_a_frozen_norm_as_through_torchs():
+    norm = nn.BatchNorm2d(8).eval().requires_grad_(False)
+    maps = torch.randn(4, 8, 3, 3, requires_grad=True)
+    found, wanted = (
+        torch.autograd.grad(layer(maps).square().sum(), maps)[0] for layer in (fused(norm), norm)
+    )
+    assert torch.equal(found, wanted)
+
+
+@pytest.mark.parametrize("name", ["regnety_002", "tf_efficientnet_b0", "mobilenetv3_small_050", "r2unet"])
+def test_a_whole_network_learns_the_same_in_the_fast_way(name):
+    torch.manual_seed(0)
+    if name == "r2unet":
+        network, images = R2UNet(4, 2), torch.rand(6, 16, 16, 3) * 255
+    else:
+        network, images = timm.create_model(name, num_classes=3), torch.randn(6, 3, 64, 64)
+    fast = fused(network).to(memory_format=torch.channels_last)
+    with FastFunctions():
+        found = fast(images)
+    wanted = network.double()(images.double())
+    for output in (found, wanted):
+        output.square().sum().backward()
+    gradients = (torch.cat([p.grad.flatten() for p in own.parameters()]) for own in (fast, network))
+    assert close(found, wanted, 1e-4) and close(*gradients, 0.01)
+    assert fast.state_dict().keys() == network.state_dict().keys()
+
+
+def test_starting_the_loops_leaves_torch_its_number_of_threads():
+    code = (
+        "import torch; from distlesion.training.cpu import loops; torch.set_num_threads(1);"
+        "loops.share_threads(); print(torch.get_num_threads(), loops.numba.get_num_threads())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1", "1"]
