@@ -13,8 +13,11 @@ import distlesion
 from distlesion import TrainingError, UserError
 from distlesion.cli import main
 from distlesion.config import load_recipe
+from distlesion.data.corpus import Corpus, File, Source
 from distlesion.data.outlines import cut_to_lesion, decode_mask, to_outline
-from distlesion.data.preparation import UNANNOTATED
+from distlesion.data.preparation import UNANNOTATED, Preparation
+from distlesion.data.splits import Split
+from distlesion.data.store import remove_stores
 from distlesion.files import cache_folder, read_csv, write_csv
 from distlesion.models.r2unet import R2UNet
 from distlesion.models.views import take_view
@@ -271,3 +274,14 @@ def test_a_class_that_a_fold_lacks_is_never_trained_towards(recipe):
     loss = class_loss(train, np.array([0.5, 0.5, 0]), torch.device("cpu"))
     loss(logits.expand(2, 1, 3), torch.tensor([0, 1])).backward()
     assert logits.grad[0, 0, 2] > 0
+
+
+def test_cut_images_go_by_their_outline_and_only_their_own_run_removes_them(tmp_path):
+    decoder, whole = Preparation(8, margin=0.1), Corpus(Split([]), {"a": Source(File(tmp_path, "digest"))})
+    ours, theirs = (whole.with_outlines({"a": b"1"}, owner) for owner in ("ours", "theirs"))
+    for corpus in (ours, theirs):
+        corpus.store(decoder).write([decoder.key(corpus.sources["a"])], [np.zeros((8, 8, 3), np.uint8)])
+    assert not ours.undecoded(decoder) and whole.with_outlines({"a": b"2"}, "ours").undecoded(decoder)
+    remove_stores("ours")
+    assert ours.undecoded(decoder) and not theirs.undecoded(decoder)
+    remove_stores("theirs")

@@ -89,8 +89,9 @@ class Store:
 
 def remove_stores(owner: str) -> None:
     """This node's stores of the images that one run has cut."""
-    for folder in cache_folder("arrays").glob(f"*-{owner}"):
-        remove_folder(folder)
+    for folder in cache_folder("arrays").iterdir():
+        if folder.name.endswith(f"-{owner}"):
+            remove_folder(folder)
 
 
 class Pixels:
