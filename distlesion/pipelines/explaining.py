@@ -67,7 +67,7 @@ def _explain_run(
     networks = [SavedNetwork.of(unit, run, len(classes), []) for unit in units]
     found: dict[str, list[Cam]] = {}
     stages.display.progress("Heat maps", 0, len(networks))
-    for name, cams in stages.executor.map(partial(_ask, run, questions), networks):
+    for name, cams in stages.chores.map(partial(_ask, run, questions), networks):
         found[name] = cams
         stages.display.progress("Heat maps", len(found), len(networks))
     maps = defaultdict(list)

@@ -48,7 +48,7 @@ def train_grid(
         corpus = cut_to_lesions(stages, plan.corpus)
         if trained := stages.train(classifiers, corpus):
             compared = study.run(stages, trained, corpus)
-            outcome = stages.executor.call(ensemble_units, trained, split, run)
+            outcome = stages.chores.call(ensemble_units, trained, split, run)
             heat = explain_run(stages, trained, corpus, audit, outcome)
             metrics = save_results(
                 run, config, trained, split, audit, outcome, stages.facts(recipe), compared, heat, data=data

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from distlesion.schema import Config
 from distlesion.storage import StorageError
 from distlesion.tracking.tracker import Tracker
 from distlesion.training.costs import check_builds
-from distlesion.training.executor import create_executor
+from distlesion.training.executor import Executor, create_executor
 from distlesion.training.units import Unit
 
 SHARD_BYTES = 32 * 2**20
@@ -49,6 +49,8 @@ class Stages:
         self.units, self._units_of = list(units_of(config)), units_of
         self.display = Display()
         self.executor = create_executor(config.compute, self.display.say)
+        # For work that is short or frees the GIL. A private Ray's workers would spend longer on imports.
+        self.chores = self.executor if self.executor.in_cluster else Executor(config.compute)
         self.tracker = Tracker(config, self.run, self.display.say)  # idle until `begin`
         self.failed: dict[str, str] = {}  # the reason, by member or segmenter
         self._started, self._stack = time.monotonic(), ExitStack()
@@ -112,10 +114,20 @@ class Stages:
         self.run.write_seconds(self.seconds)
         self._track(synthetic)
         if not self.executor.in_cluster:
-            self._stack.enter_context(self.executor.connected(self.run.log_file))
+            # Ray starts on one core, so the others decode for the first stage meanwhile.
+            first = dict.fromkeys(unit.decoder for schedule in plan.schedules[:1] for unit in schedule.units)
+            shards = (done for decoder in first for done in self._decoding(decoder, plan.corpus))
+            with closing(shards):
+                next(shards, None)
+                self._stack.enter_context(self.executor.connected(self.run.log_file))
+                list(shards)
 
     def decode(self, decoder: Decoder, corpus: Corpus) -> None:
         """Add to the decoder's store what it lacks."""
+        list(self._decoding(decoder, corpus))
+
+    def _decoding(self, decoder: Decoder, corpus: Corpus) -> Iterator[int]:
+        """The count after each shard. From the first on, the work goes on whether or not it is watched."""
         corpus = self._shared(corpus)
         if not (missing := corpus.undecoded(decoder)):
             return
@@ -123,8 +135,9 @@ class Stages:
         shards = [missing[index::count] for index in range(min(count, len(missing)))]
         progress, done = partial(self.display.progress, f"Decoding ({decoder.name})"), 0
         progress(done, len(missing))
-        for added in self.executor.map(partial(decode_shard, corpus.store(decoder), decoder), shards):
+        for added in self.chores.map(partial(decode_shard, corpus.store(decoder), decoder), shards):
             progress(done := done + added, len(missing))
+            yield done
 
     def train(self, units: Sequence[Unit], corpus: Corpus) -> list[Unit]:
         """Decode for and train what is left of one stage's units. Returns all that are then finished."""
