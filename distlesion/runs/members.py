@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from distlesion.data.splits import Split
 from distlesion.ensemble.members import Member
 from distlesion.runs.folder import RunFolder, read_json
-from distlesion.runs.predictions import read_by_image, read_predictions
+from distlesion.runs.predictions import probabilities_of, read_rows
 from distlesion.training.units import Unit
 
 
@@ -21,6 +22,7 @@ class MemberPredictions:
         for unit in units:
             for member in unit.members:
                 self._folds[member].append(unit)
+        self._tables: dict[tuple[str, str], pa.Table] = {}  # by network and part
         self._held_out = {fold: split.part("validation", fold) for fold in split.folds}
         self.members = list(self._folds)
         self.results = [read_json(run.network(unit.name).result) for unit in units]
@@ -31,21 +33,21 @@ class MemberPredictions:
 
     def read(self, part: str, variant: str = "") -> np.ndarray:
         """(members, rows, classes)"""
-        return self._gather(part, lambda path, images, head: read_predictions(path, images, head, variant))
+        return self._gather(part, partial(probabilities_of, variant=variant))
 
     def unfamiliarity(self, part: str) -> np.ndarray | None:
         """(members, rows), unless a network was saved without it."""
+        if not all(own.get("familiarity") for own in self.results):
+            return None
+        return self._gather(part, lambda table, _head: table["unfamiliarity"].to_numpy().astype(float))
 
-        def read(path: Path, images: list[str], _head: str) -> np.ndarray:
-            scores = read_by_image(path, "unfamiliarity")
-            return np.array([scores[image] for image in images])
-
-        return self._gather(part, read) if all(own.get("familiarity") for own in self.results) else None
-
-    def _gather(self, part: str, read: Callable[[Path, list[str], str], np.ndarray]) -> np.ndarray:
+    def _gather(self, part: str, read: Callable[[pa.Table, str], np.ndarray]) -> np.ndarray:
         def of(member: Member, unit: Unit) -> np.ndarray:
-            images = [row.image for row in (self.rows[part] if part == "test" else self._held_out[unit.fold])]
-            return read(self._run.network(unit.name).predictions, images, member.head)
+            if (key := (unit.name, part)) not in self._tables:
+                rows = self.rows[part] if part == "test" else self._held_out[unit.fold]
+                path = self._run.network(unit.name).predictions
+                self._tables[key] = read_rows(path, [row.image for row in rows])
+            return read(self._tables[key], member.head)
 
         folds = ([of(member, unit) for unit in units] for member, units in self._folds.items())
         return np.stack([np.mean(own, 0) if part == "test" else np.concatenate(own) for own in folds])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distlesion.errors import UserError
 from distlesion.files import atomic
@@ -34,10 +35,21 @@ def write_predictions(
 
 def read_predictions(path: Path, images: Sequence[str], head: str, variant: str = "") -> np.ndarray:
     """One head's (images, classes) probabilities, in the order asked for."""
+    return probabilities_of(read_rows(path, images), head, variant)
+
+
+def read_rows(path: Path, images: Sequence[str]) -> pa.Table:
+    """In the order asked for."""
     table = read_table(path)
-    rows = {image: row for row, image in enumerate(table["image"].to_pylist())}
+    rows = pc.index_in(pa.array(images, pa.string()), table["image"])
+    if rows.null_count:
+        raise _damaged(path)
+    return table.take(rows)
+
+
+def probabilities_of(table: pa.Table, head: str, variant: str = "") -> np.ndarray:
     column = table[_column(head, variant)].combine_chunks()
-    return column.flatten().to_numpy().reshape(len(table), -1)[[rows[image] for image in images]]
+    return column.flatten().to_numpy().reshape(-1, column.type.list_size)
 
 
 def write_outlines(path: Path, images: Sequence[str], outlines: Sequence[bytes], dice: np.ndarray) -> None:
@@ -59,7 +71,11 @@ def read_table(path: Path) -> pa.Table:
     try:
         return pa.ipc.open_file(path.read_bytes()).read_all()
     except pa.ArrowInvalid:
-        raise UserError(f"{path} is damaged; delete its folder and run the train command again.") from None
+        raise _damaged(path) from None
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(f"{path} is damaged; delete its folder and run the train command again.")
 
 
 def _column(head: str, variant: str) -> str:
