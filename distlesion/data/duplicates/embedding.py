@@ -14,7 +14,7 @@ from distlesion.data.discover import absolute
 BACKBONE = "regnety_002"
 SIZE = (176, 132)
 PATIENCE = 30.0  # seconds to wait for the hub; the weights are 13 MB
-_BATCH = 8
+_BATCH = 16  # on one thread, PyTorch takes a slower path for a smaller one
 
 
 class Embedder:
@@ -60,10 +60,12 @@ class Embedder:
 
         torch.set_num_threads(1)
         model = self._model
-        mean, std = (255 * torch.tensor(model.pretrained_cfg[key]) for key in ("mean", "std"))
+        # Repeated along a row, since broadcasting over three channels is not vectorised.
+        mean, std = (255 * torch.tensor(model.pretrained_cfg[key] * SIZE[0]) for key in ("mean", "std"))
         moments = []
         with torch.inference_mode():
-            x = model.stem(((torch.from_numpy(batch) - mean) / std).permute(0, 3, 1, 2))
+            rows = torch.from_numpy(batch).flatten(2).float().sub_(mean).div_(std)
+            x = model.stem(rows.view(batch.shape).permute(0, 3, 1, 2))
             # The last stage describes the kind of lesion; the earlier ones tell one lesion from another.
             for stage in (model.s1, model.s2, model.s3):
                 x = stage(x)
@@ -74,6 +76,8 @@ class Embedder:
     @cached_property
     def _model(self) -> Any:
         import torch
+        from timm.layers import ConvNormAct
+        from torch.nn.utils import fuse_conv_bn_eval
 
         from distlesion.models.backbones import create_backbone
         from distlesion.models.weights import MissingWeights, find_weights
@@ -93,4 +97,7 @@ class Embedder:
         except (MissingWeights, TimeoutError):
             return None
         with torch.random.fork_rng(devices=[]):
-            return create_backbone(BACKBONE, SIZE[0], path).eval().to(memory_format=torch.channels_last)
+            model = create_backbone(BACKBONE, SIZE[0], path).eval()
+        for layer in [layer for layer in model.modules() if isinstance(layer, ConvNormAct)]:
+            layer.conv, layer.bn = fuse_conv_bn_eval(layer.conv, layer.bn), layer.bn.act
+        return model.to(memory_format=torch.channels_last)
