@@ -1,6 +1,8 @@
 """The command line: parse, call one verb, print its result."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import re
@@ -21,6 +23,9 @@ _RECIPES = "quick, regnet-chi2, isic2019, isic2019-small, light-cnn, oct, oct-re
 
 def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Full collections would walk PyTorch's objects for seconds, while it is imported and again at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         arguments, rest = _parser().parse_known_args(argv)
         words = arguments.words + rest

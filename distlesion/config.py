@@ -6,7 +6,7 @@ import functools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -157,7 +157,7 @@ def _parse(schema: type, settings: Settings) -> dict[str, Any]:
     if isinstance(settings, Mapping):
         # Tuples, paths and numpy values become what a YAML file would have given.
         return _flatten(schema, json.loads(json.dumps(dict(settings), default=_plain)))
-    fields = dict(_fields(schema))
+    fields = _fields(schema)
     values: dict[str, Any] = {}
     for setting in [settings] if isinstance(settings, str) else settings:
         key, equals, text = setting.partition("=")
@@ -179,17 +179,20 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _fields(schema: type, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field]]:
+@functools.cache
+def _fields(schema: type, prefix: str = "") -> Mapping[str, dataclasses.Field]:
+    fields: dict[str, dataclasses.Field] = {}
     for field in dataclasses.fields(schema):
         if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
-            yield from _fields(field.type, f"{prefix}{field.name}.")
+            fields |= _fields(field.type, f"{prefix}{field.name}.")
         else:
-            yield prefix + field.name, field
+            fields[prefix + field.name] = field
+    return fields
 
 
 def _flatten(schema: type, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested or dotted keys as dotted keys, refusing any that the schema lacks."""
-    keys = [key for key, _ in _fields(schema)]
+    keys = list(_fields(schema))
     flat: list[tuple[str, Any]] = []
     for name, value in values.items():
         key = f"{prefix}{name}"
@@ -233,7 +236,7 @@ def _changed(config: Schema, values: Mapping[str, Any]) -> Schema:
 
 def convert(key: str, value: Any, schema: type = Config) -> Any:
     """A value as the setting would hold it, if it may."""
-    field = dict(_fields(schema))[key]
+    field = _fields(schema)[key]
     kind = str(getattr(field.type, "__name__", field.type)).split(" ")[0]
     if kind == "list" and isinstance(value, str):
         value = value.split(",")

@@ -3,23 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distlesion.data.corpus import Corpus
 from distlesion.data.splits import Split
 from distlesion.errors import UserError
 from distlesion.pipelines.stages import Stages
 from distlesion.schema import Config
-from distlesion.study.comparison import compare
-from distlesion.study.shallow import Shallow, fit_shallow, list_shallow
 from distlesion.training.units import Unit
 from distlesion.words import counted, titled
+
+if TYPE_CHECKING:
+    from distlesion.study.shallow import Shallow
 
 _REBALANCING = ("balance", "logit_adjust", "class_weights")
 
 
 class Study:
-    """Without `study.conditions` it has nothing to do."""
+    """Without `study.conditions` it has nothing to do, and does not wait for scikit-learn to load."""
 
     def __init__(self, config: Config, units: Sequence[Unit]) -> None:
         config.study.check()
@@ -28,7 +29,12 @@ class Study:
                 raise UserError(
                     f"An imbalanced condition must not rebalance the classes; set {' '.join(rebalancing)}."
                 )
-        self.config, self.shallow = config, list_shallow(config, units)
+        self.config = config
+        self.shallow: list[Shallow] = []
+        if config.study.conditions:
+            from distlesion.study.shallow import list_shallow
+
+            self.shallow = list_shallow(config, units)
 
     def describe(self, split: Split) -> str:
         """The lines that follow the plan."""
@@ -55,6 +61,8 @@ class Study:
         """Fit what is left. Returns `study` of metrics.json, and adds its failures to those of `stages`."""
         if not self.config.study.conditions:
             return None
+        from distlesion.study.comparison import compare
+
         failed = {
             each.name: f"its features come from {each.unit.name}, which failed"
             for each in self.shallow
@@ -70,8 +78,10 @@ class Study:
         return compare(self.config, corpus.split, stages.run, trained, folders, failed)
 
 
-def _fit_all(stages: Stages, pending: list[Shallow], corpus: Corpus) -> dict[str, str]:
+def _fit_all(stages: Stages, pending: list["Shallow"], corpus: Corpus) -> dict[str, str]:
     """The longest go first. Returns the reason for each that failed."""
+    from distlesion.study.shallow import fit_shallow
+
     if not pending:
         return {}
     for decoder in {each.unit.decoder for each in pending}:
