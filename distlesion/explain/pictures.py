@@ -22,15 +22,15 @@ def photo(data: bytes, side: int) -> Image.Image:
 
 def paint(picture: Image.Image, planes: np.ndarray) -> Image.Image:
     """Heat, from purple to yellow, over the picture in grey, so that no lesion passes for heat."""
-    heat, seen = (cv2.resize(plane, picture.size)[..., None] for plane in planes)
-    grey = np.asarray(picture.convert("L"), np.float32)[..., None]
+    heat, seen = (cv2.resize(plane, picture.size) for plane in planes)
+    grey = np.asarray(picture.convert("L"), np.float32)
     if not heat.max() > 0:
         return picture.convert("L")
     heat = heat / heat.max()
-    colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_PLASMA)[..., ::-1]
+    colours = cv2.split(cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_PLASMA))[::-1]
     opacity = OPACITY * np.minimum(1, 3 * heat)
-    mixed = np.where(seen > 0, grey + opacity * (colours - grey), UNSEEN * grey)
-    return Image.fromarray(mixed.round().astype(np.uint8))
+    mixed = (np.where(seen > 0, grey + opacity * (colour - grey), UNSEEN * grey) for colour in colours)
+    return Image.merge("RGB", [Image.fromarray(channel.round().astype(np.uint8)) for channel in mixed])
 
 
 def data_uri(picture: Image.Image) -> str:

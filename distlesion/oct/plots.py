@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 from PIL import Image
 from scipy import stats
-from skimage.segmentation import find_boundaries
 
 from distlesion.explain.pictures import data_uri
 from distlesion.oct.features import Pitch
@@ -78,8 +77,9 @@ def overlay(pixels: np.ndarray | None, masks: Masks, pitch: Pitch, oct: OctConfi
     picture = cv2.cvtColor(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), cv2.COLOR_GRAY2RGB)
     for name, colour in colours(oct).items():
         if name in masks:
-            inside = cv2.resize((masks[name] > 0).astype(np.float32), size) > 0.5
+            inside = (cv2.resize((masks[name] > 0).astype(np.float32), size) > 0.5).view(np.uint8)
             paint = np.array(list(bytes.fromhex(colour[1:])))
-            picture[inside] = 0.85 * picture[inside] + 0.15 * paint
-            picture[find_boundaries(inside, 2, "inner")] = paint
+            tinted = (0.85 * np.arange(256)[:, None, None] + 0.15 * paint).astype(np.uint8)
+            cv2.copyTo(cv2.LUT(picture, tinted), inside, picture)
+            picture[np.nonzero(inside > cv2.erode(inside, np.ones((3, 3), np.uint8)))] = paint
     return data_uri(Image.fromarray(picture))
