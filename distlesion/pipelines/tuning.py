@@ -47,7 +47,8 @@ def _search(search: Search, subject: Subject) -> None:
     objective = subject.prepare(partial(stages.display.say, _describe(search, subject, lanes)))
 
     def on_change(trial: Trial) -> None:
-        run.write_trials(search.trials, subject.inputs)
+        if trial.state != "running" or not trial.steps:  # one that is cut off starts again anyway
+            run.write_trials(search.trials, subject.inputs)
         _show(trial, search, stages)
         name = f"trial-{trial.number:03d}"
         if trial.steps and not trial.failure and config.wandb.project:

@@ -1,6 +1,5 @@
 """The RUN of a sweep. Its trials are plain JSON, from which a search continues."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,7 +43,7 @@ class SweepFolder(RunFolder):
 
     def write_trials(self, trials: Sequence[Trial], inputs: str) -> None:
         """`inputs` is a digest of what trials learn from besides images and labels."""
-        write_json(self.sweep, {"inputs": inputs, "trials": [dataclasses.asdict(trial) for trial in trials]})
+        write_json(self.sweep, {"inputs": inputs, "trials": list(map(vars, trials))})
 
     def write_table(self, trials: Sequence[Trial], space: Space, own: Values) -> None:
         header = ["trial", "state", "validation_balanced_accuracy", "progress", "seconds", *space, "failure"]
