@@ -18,7 +18,7 @@ from distlesion.errors import TrainingError, UserError, printable
 if TYPE_CHECKING:
     from distlesion.pipelines.stages import Result
 
-_RECIPES = "quick, regnet-chi2, isic2019, isic2019-small, light-cnn, oct, oct-retina"
+_RECIPES = "quick, best, regnet-chi2, isic2019, isic2019-small, light-cnn, oct, oct-retina"
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,9 +11,11 @@ from distlesion.models.attention import ChannelAttention, SoftAttention, Squeeze
 
 
 class PlainMember(nn.Module):
-    def __init__(self, backbone: str, head: str, classes: int) -> None:
+    """Takes normalised images (batch, 3, size, size)."""
+
+    def __init__(self, backbone: str, head: str, classes: int, pretrained: bool = False) -> None:
         super().__init__()
-        self.trunk = timm.create_model(backbone, num_classes=0)
+        self.trunk = timm.create_model(backbone, pretrained=pretrained, num_classes=0)
         self.channels = inputs = math.ceil(self.trunk.num_features / 16)
         layers: list[nn.Module] = []
         for width in (128, 256):
@@ -37,21 +39,27 @@ class PlainMember(nn.Module):
 
 
 class PlainTrainer:
-    """`tuned` adds channels-last, fused Adam and, on a GPU, bf16. `mode` is that of torch.compile."""
+    """`tuned` adds channels-last, fused Adam and, where the hardware has it, bf16."""
 
     def __init__(
-        self, backbone: str, head: str, device: torch.device, tuned: bool, mode: str | None = None
+        self,
+        model: nn.Module,
+        device: torch.device,
+        tuned: bool,
+        compile: bool,
+        loss=functional.cross_entropy,
     ) -> None:
         self.layout = torch.channels_last if tuned else torch.contiguous_format
-        model = PlainMember(backbone, head, 7).to(device, memory_format=self.layout)
+        self.model, self.loss = model.to(device, memory_format=self.layout), loss
         self.optimizer = torch.optim.Adam(model.parameters(), fused=tuned or None)
-        self.model = torch.compile(model, mode=mode) if mode else model
-        self.autocast = torch.autocast(device.type, torch.bfloat16, enabled=tuned and device.type == "cuda")
+        on_gpu = device.type == "cuda"
+        self.forward = torch.compile(model, mode="reduce-overhead" if on_gpu else None) if compile else model
+        has_bf16 = on_gpu or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        self.autocast = torch.autocast(device.type, torch.bfloat16, enabled=tuned and has_bf16)
 
-    def step(self, images: Tensor, labels: Tensor, step: int) -> None:
+    def step(self, inputs: Tensor, targets: Tensor) -> None:
         with self.autocast:
-            pixels = (images.permute(0, 3, 1, 2) / 255).contiguous(memory_format=self.layout)
-            loss = functional.cross_entropy(self.model(pixels), labels)
+            loss = self.loss(self.forward(inputs), targets)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

@@ -1,0 +1,50 @@
+"""`quick`, then AutoGluon MultiModal on the same split, with a time limit that is a multiple of quick's time.
+
+    python -m venv ENV && ENV/bin/pip install autogluon.multimodal==1.6.3
+    python experiments/versus_autogluon.py HAM10000 FOLDER ENV/bin/python [--ways tuned:2,default:1] [KEY=VALUE ...]
+
+Both are timed from their start to their exit. Fetch the weights first. AutoGluon gets quick's strongest
+backbone and our workers' allocator settings; autogluon_peer.py has what `tuned` changes.
+"""
+
+import argparse
+from pathlib import Path
+
+from race import timed, train
+
+from distlesion.training.cohorts import WORKER_ENVIRONMENT
+
+BACKBONE = "tf_efficientnet_b0.ns_jft_in1k"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for name in ("data", "folder", "python"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("settings", nargs="*", help="for quick")
+    parser.add_argument("--ways", default="tuned:2,default:1")
+    parser.add_argument(
+        "--epochs", type=int, default=3, help="tuned's schedule, which should end near the limit"
+    )
+    arguments = parser.parse_intermixed_args()
+    data, folder = arguments.data, arguments.folder
+    folder.mkdir(parents=True)
+
+    print("| Way | Limit | Seconds | Test balanced accuracy |\n| --- | --- | --- | --- |")
+    own, score = train("quick", data, folder / "quick", arguments.settings)
+    print(f"| quick | | {own:.0f} | {score:.3f} |", flush=True)
+    for way in arguments.ways.split(","):
+        kind, multiple = way.split(":")
+        limit, out = round(own * float(multiple)), folder / f"{kind}-{multiple}"
+        command = [arguments.python, Path(__file__).with_name("autogluon_peer.py"), data]
+        command += [folder / "quick" / "splits.csv", out, BACKBONE, limit]
+        seconds, output = timed(
+            command + {"tuned": [arguments.epochs], "default": []}[kind], **WORKER_ENVIRONMENT
+        )
+        print(
+            f"| AutoGluon, {kind} | {limit} | {seconds:.0f} | {float(output.split()[-1]):.3f} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()
