@@ -1,6 +1,7 @@
 """A lane's Ray Train run. Ray's controller loads this module, so torch is imported only with work in hand."""
 
 import dataclasses
+import gc
 import socket
 import uuid
 from functools import partial
@@ -10,6 +11,8 @@ import ray
 import ray.train
 import ray.train.collective
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -30,11 +33,24 @@ class _BackendConfig(BackendConfig):
         return _SharedDevices
 
 
+class _NoDatasets(WorkerGroupCallback):
+    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
+        return {"dataset_shard_provider": [None] * len(workers)}
+
+
+class _Trainer(DataParallelTrainer):
+    """Workers read their own pixels, so a lane needs no process to manage Ray Data's datasets."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        return [_NoDatasets() if isinstance(each, DatasetsCallback) else each for each in callbacks]
+
+
 def create_trainer(like: Cohort, lane: int, shared: ray.ObjectRef, scratch: str) -> DataParallelTrainer:
     """Called in the dispatcher. `shared` holds the corpus and the run."""
     dispatcher = ray.get_runtime_context().current_actor
     resources: dict[str, Any] = {"CPU": like.cpus, "GPU": int(like.gpu)}
-    return DataParallelTrainer(
+    return _Trainer(
         lambda: _work(dispatcher, lane, shared),
         backend_config=_BackendConfig(),
         scaling_config=ScalingConfig(
@@ -63,6 +79,7 @@ def _work(dispatcher: Any, lane: int, shared: ray.ObjectRef) -> None:
 
     if not (cohort := take()):
         return
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as for the command: see cli.main
     from distlesion.training.running import release_memory, train_cohort
 
     (corpus, run), emit = ray.get(shared), partial(_emit, dispatcher, lane)

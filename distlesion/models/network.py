@@ -70,7 +70,10 @@ class Network(nn.Module):
         return self._logits(self._vector(images))
 
     def _vector(self, images: Tensor) -> Tensor:
-        return self.trunk(((images - self.mean) / self.std).permute(0, 3, 1, 2))
+        # By whole rows, as a loop over three colours cannot use vector instructions.
+        mean, std = (each.repeat(images.shape[2]) for each in (self.mean, self.std))
+        rows = (images.flatten(2) - mean) / std
+        return self.trunk(rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2))
 
     def _logits(self, vector: Tensor) -> Tensor:
         return torch.stack([head(vector) for head in self.heads], 1).float()

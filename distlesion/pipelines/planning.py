@@ -19,7 +19,7 @@ from distlesion.training.units import Unit
 from distlesion.words import counted, duration, size_of, titled
 
 START_SECONDS = 30  # Ray, its workers and their imports
-DECODE_SECONDS = 0.005  # per image and core
+DECODE_SECONDS = 0.003  # per image and core
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Rates:
 # Rough figures for one EPYC core and for an H100: enough to pack cohorts, and to tell minutes from days.
 RATES = {
     "fp32": Rates(1.3e-11, 2.2e-9, 1.5e-9, 1e-4),
-    "bf16": Rates(0.6e-11, 1.6e-9, 2e-9, 1.5e-4),
+    "bf16": Rates(0.6e-11, 1.2e-9, 2e-9, 1.5e-4),
     "gpu": Rates(2e-14, 1e-11, 2e-11, 1e-5),
 }
 BACKWARD = 2.5  # the cost of a layer's gradients, in forward passes

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
 
 from distlesion.training.cpu.loops import as_array, channels_last, share_threads
 from distlesion.training.cpu.norm_loops import LINEAR, RELU, SILU, norm_backward, norm_forward
@@ -31,6 +32,7 @@ def _pairs(network: nn.Module) -> Iterator[tuple[nn.BatchNorm2d, nn.Module]]:
                 yield norm, activation
 
 
+@wrap_torch_function(lambda norm, activation, maps: (maps,))  # one call to FastFunctions, not dozens
 def _forward(norm: Any, activation: int, maps: Tensor) -> Tensor:
     needs_gradients = torch.is_grad_enabled() and (maps.requires_grad or norm.weight.requires_grad)
     if maps.numel() == maps.shape[1] or (needs_gradients and not norm.training):
