@@ -73,7 +73,7 @@ class Network(nn.Module):
         # By whole rows, as a loop over three colours cannot use vector instructions.
         mean, std = (each.repeat(images.shape[2]) for each in (self.mean, self.std))
         rows = (images.flatten(2) - mean) / std
-        return self.trunk(rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2))
+        return self.trunk(rows.reshape(images.shape).permute(0, 3, 1, 2))
 
     def _logits(self, vector: Tensor) -> Tensor:
         return torch.stack([head(vector) for head in self.heads], 1).float()
