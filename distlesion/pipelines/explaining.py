@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from distlesion.data.images import BadImage, decode, read_file
 from distlesion.data.outlines import mask_for
 from distlesion.display import Display
 from distlesion.errors import UserError
-from distlesion.explain.explainer import Explainer, NetworkExplainer, Question
+from distlesion.explain.explainer import BATCH, Explainer, NetworkExplainer, Question
 from distlesion.explain.maps import CANVAS, Cam, on_canvas
 from distlesion.explain.pictures import data_uri, paint, photo
 from distlesion.explain.section import HeatSection, Subject, draw_sample, summarise_heat
@@ -65,11 +66,7 @@ def _explain_run(
         questions.append(Question(source.file.read, target, source.fields, source.outline))
 
     networks = [SavedNetwork.of(unit, run, len(classes), []) for unit in units]
-    found: dict[str, list[Cam]] = {}
-    stages.display.progress("Heat maps", 0, len(networks))
-    for name, cams in stages.chores.map(partial(_ask, run, questions), networks):
-        found[name] = cams
-        stages.display.progress("Heat maps", len(found), len(networks))
+    found = _ask_all(stages, networks, questions)
     maps = defaultdict(list)
     for unit in units:
         for head, member in enumerate(unit.members):
@@ -84,8 +81,31 @@ def _explain_run(
     )
 
 
-def _ask(run: RunFolder, questions: list[Question], saved: SavedNetwork) -> tuple[str, list[Cam]]:
-    return saved.name, NetworkExplainer(run, saved, "cpu")(questions)
+def _ask_all(stages: Stages, networks: list[SavedNetwork], questions: list[Question]) -> dict[str, list[Cam]]:
+    """Each network's maps. Each task has one thread, so images are divided if there are few networks."""
+    import torch
+
+    pieces = math.ceil(max(1, stages.devices.cpus) / len(networks))
+    size = BATCH * math.ceil(len(questions) / (BATCH * pieces))
+    starts = range(0, len(questions), size)
+    tasks = [(saved, start, questions[start : start + size]) for saved in networks for start in starts]
+    found, threads = dict[tuple[str, int], list[Cam]](), torch.get_num_threads()
+    stages.display.progress("Heat maps", 0, len(tasks))
+    try:
+        for key, cams in stages.chores.map(partial(_ask, stages.run), tasks):
+            found[key] = cams
+            stages.display.progress("Heat maps", len(found), len(tasks))
+    finally:
+        torch.set_num_threads(threads)
+    return {saved.name: [cam for start in starts for cam in found[saved.name, start]] for saved in networks}
+
+
+def _ask(run: RunFolder, task: tuple[SavedNetwork, int, list[Question]]) -> tuple[tuple[str, int], list[Cam]]:
+    import torch
+
+    saved, start, questions = task
+    torch.set_num_threads(1)
+    return (saved.name, start), NetworkExplainer(run, saved, "cpu")(questions)
 
 
 def _mask(source: Source, path: Path | None) -> np.ndarray | None:
