@@ -12,7 +12,14 @@ from jobs import JOBS, NO_RAY
 
 import distlesion
 
-TINY = ["grid.backbones=[test_resnet]", "grid.heads=[linear]", "train.epochs=1", "report.explained=0", NO_RAY]
+TINY = [
+    "grid.backbones=[test_resnet]",
+    "grid.heads=[linear]",
+    "train.epochs=1",
+    "train.epoch_size=64",
+    "report.explained=0",
+    NO_RAY,
+]
 
 
 def prepare(ham10000: Path, work: Path) -> None:
@@ -41,7 +48,7 @@ def prepare(ham10000: Path, work: Path) -> None:
     for size in (*sizes("features"), 70):
         write(f"scans-{size}", partial(_scans, size))
 
-    train = partial(distlesion.train, "demo", work / "ham-100")
+    train = partial(distlesion.train, "demo", work / "ham-1000")
     for size in sizes("export"):
         folds = ["split.protocol=kfold", f"split.folds={size}"] * (size > 1)
         write(f"networks-{size}", partial(train, settings=[*TINY, *folds]))

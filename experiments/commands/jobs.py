@@ -105,7 +105,7 @@ JOBS = {
         API,
     ),
     "predict": Job("`predict` with an export, images", (10, 10_015), partial(predict, "export", ())),
-    "views": Job("`predict` with a run and 4 views, images", (10, 10_015), partial(predict, "views", ())),
+    "views": Job("`predict` with a run and 4 views, images", (10, 5_000), partial(predict, "views", ())),
     "explain": Job("`predict --explain`, images", (10, 1_000), partial(predict, "export", ("explain",))),
     "evaluate": Job("`evaluate` after an audit, images", (1_000, 10_015), evaluate, cached=True),
     "features": Job("OCT `predict` from masks, synthetic scans", (7, 1_001), features),
