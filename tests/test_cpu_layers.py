@@ -11,8 +11,7 @@ from timm.layers import BatchNormAct2d
 from torch import nn
 
 from distlesion.models.r2unet import R2UNet
-from distlesion.training.cpu.functions import FastFunctions
-from distlesion.training.cpu.norms import fuse_norms
+from distlesion.training.cpu.layers import FastFunctions, speed_up
 
 
 def close(found, wanted, share):
@@ -20,7 +19,7 @@ def close(found, wanted, share):
 
 
 def fused(layer):
-    fuse_norms(twin := copy.deepcopy(layer))
+    speed_up(twin := copy.deepcopy(layer))
     return twin
 
 

@@ -49,7 +49,9 @@ class Learner:
 
         self._functions: Callable[[], AbstractContextManager] = nullcontext
         if device.type == "cpu" and not self.tuning.compile:
-            self._functions = _speed_up(self.network)
+            from distlesion.training.cpu.layers import speed_up  # only here is Numba worth its import
+
+            self._functions = speed_up(self.network)
         self._forward: Any = self.network
         if ranks.count() > 1:
             self._forward = DistributedDataParallel(self.network, gradient_as_bucket_view=True)
@@ -163,12 +165,3 @@ class Learner:
         self.network.load_state_dict(checkpoints.section(tensors, "network"))
         checkpoints.restore_optimizer(self.optimizer, checkpoints.section(tensors, "optimizer"))
         self._best = checkpoints.to_host(checkpoints.section(tensors, "best"))
-
-
-def _speed_up(network: torch.nn.Module) -> Callable[[], AbstractContextManager]:
-    """Returns the context for its steps. Imported here, as only CPU workers need wait for Numba."""
-    from distlesion.training.cpu.functions import FastFunctions
-    from distlesion.training.cpu.norms import fuse_norms
-
-    fuse_norms(network)
-    return FastFunctions

@@ -7,6 +7,7 @@ on the number of threads.
 import math
 import os
 import sys
+from functools import cache
 from typing import Any
 
 import numba
@@ -18,10 +19,11 @@ from torch import Tensor
 
 from distlesion.files import cache_folder
 
+_config: Any = numba.config
 if not os.access(os.path.dirname(__file__), os.W_OK):
-    numba.config.CACHE_DIR = str(cache_folder("kernels"))
+    _config.CACHE_DIR = str(cache_folder("kernels"))
 if sys.platform != "linux":  # only there do Numba and PyTorch share one OpenMP
-    numba.config.THREADING_LAYER = "workqueue"
+    _config.THREADING_LAYER = "workqueue"
 
 # Not all of fastmath: a network that diverges must still show it.
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract", "arcp"}, "error_model": "numpy", "cache": True}
@@ -31,14 +33,27 @@ serial, parallel = numba.njit(**_OPTIONS), numba.njit(parallel=True, **_OPTIONS)
 def share_threads() -> None:
     """Give the loops as many as PyTorch has, whose own count Numba's start overwrites."""
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, _config.NUMBA_NUM_THREADS))
     torch.set_num_threads(threads)
 
 
-def as_array(maps: Tensor) -> np.ndarray:
+def as_array(maps: Tensor, blocks: int | None = None) -> np.ndarray:
     """The memory of channels-last maps: (blocks, images, height, width, channels)."""
-    memory = maps.detach().permute(0, 2, 3, 1).unflatten(0, (math.gcd(len(maps), 8), -1))
+    memory = maps.detach().permute(0, 2, 3, 1).unflatten(0, (blocks or math.gcd(len(maps), 8), -1))
     return (memory.view(torch.uint16) if maps.dtype == torch.bfloat16 else memory).numpy()
+
+
+def as_rows(maps: Tensor, blocks: int | None = None) -> np.ndarray:
+    """The same as (blocks, rows, width). A row is whole pixels, so vectors are repeated to match it."""
+    array = as_array(maps, blocks)
+    return array.reshape(len(array), -1, _width(array[0].size, array.shape[-1]), copy=False)
+
+
+@cache
+def _width(block: int, channels: int) -> int:
+    """Of rows that fit the first cache, and leave the least over from whole vectors."""
+    widths = [width for width in range(channels, max(2048, channels) + 1, channels) if block % width == 0]
+    return min(widths, key=lambda width: (width % 64 + 4) / min(width, 512) + width / 10**5)
 
 
 def channels_last(maps: Tensor) -> Tensor:

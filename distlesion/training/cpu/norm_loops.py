@@ -1,7 +1,6 @@
 """Batch norm with its activation, in under half the passes over memory that PyTorch makes.
 
-A map is an array (blocks, rows, width). Its width is a whole number of pixels, so each vector of channels is
-repeated to match.
+Each map is an array from `as_rows`.
 """
 
 from typing import Any

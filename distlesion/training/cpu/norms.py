@@ -1,24 +1,21 @@
 """Batch norm and the activation after it as one layer."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.overrides import wrap_torch_function
 
-from distlesion.training.cpu.loops import as_array, channels_last, share_threads
+from distlesion.training.cpu.loops import as_rows, channels_last
 from distlesion.training.cpu.norm_loops import LINEAR, RELU, SILU, norm_backward, norm_forward
 
 ACTIVATIONS = {nn.Identity: LINEAR, nn.ReLU: RELU, nn.SiLU: SILU}
 
 
 def fuse_norms(network: nn.Module) -> None:
-    """Its modules and their state stay as they are; only their `forward` changes."""
-    share_threads()
     for norm, activation in _pairs(network):
         norm.forward = partial(_forward, norm, ACTIVATIONS[type(activation)])  # type: ignore[method-assign]
 
@@ -48,28 +45,16 @@ class _Norm(torch.autograd.Function):
         output = torch.empty_like(maps, memory_format=torch.channels_last)
         vectors = (each.detach().numpy() for each in (weight, bias, norm.running_mean, norm.running_var))
         momentum = float(norm.momentum * norm.training)
-        ctx.saved = norm_forward(_rows(maps), *vectors, momentum, norm.eps, activation, _rows(output))
+        ctx.saved = norm_forward(as_rows(maps), *vectors, momentum, norm.eps, activation, as_rows(output))
         ctx.activation = activation
         ctx.save_for_backward(maps)
         return output
 
     @staticmethod
     def backward(ctx: Any, output: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        (maps,), given = ctx.saved_tensors, _rows(channels_last(output))
+        (maps,), given = ctx.saved_tensors, as_rows(channels_last(output))
         for_maps = torch.empty_like(maps, memory_format=torch.channels_last)
         gradients = norm_backward(
-            given, _rows(maps), ctx.saved, maps.shape[1], ctx.activation, _rows(for_maps)
+            given, as_rows(maps), ctx.saved, maps.shape[1], ctx.activation, as_rows(for_maps)
         )
         return for_maps, torch.from_numpy(gradients[0]), torch.from_numpy(gradients[1]), None, None
-
-
-def _rows(maps: Tensor) -> np.ndarray:
-    array = as_array(maps)
-    return array.reshape(len(array), -1, _width(array[0].size, array.shape[-1]))
-
-
-@cache
-def _width(block: int, channels: int) -> int:
-    """Of rows that fit the first cache, and leave the least over from whole vectors."""
-    widths = [width for width in range(channels, max(2048, channels) + 1, channels) if block % width == 0]
-    return min(widths, key=lambda width: (width % 64 + 4) / min(width, 512) + width / 10**5)
