@@ -38,7 +38,9 @@ def main(data: str, splits: str, out: str, backbone: str, seconds: str, tuned: s
     predictor.fit(
         parts["train"], tuning_data=parts["validation"], time_limit=int(seconds), hyperparameters=settings
     )
-    print(balanced_accuracy_score(parts["test"]["label"], predictor.predict(parts["test"])))
+    test = parts["test"].assign(prediction=predictor.predict(parts["test"]))
+    test.to_csv(Path(out) / "predictions.csv", index=False)
+    print(balanced_accuracy_score(test["label"], test["prediction"]))
 
 
 if __name__ == "__main__":

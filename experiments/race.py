@@ -8,12 +8,10 @@ the first way, which must be one of distlesion's. --gpu is the 8 smallest RegNet
 
 import argparse
 import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
+
+from timed import HEADER, Timing, timed, train
 
 from distlesion.config import load_recipe
 from distlesion.models.weights import full_name
@@ -28,32 +26,13 @@ OURS = {
 PEERS = {"plain": [], "tuned": ["--tuned"], "tuned+compile": ["--tuned", "--compile"]}
 
 
-def timed(command: list, **environment: str) -> tuple[float, str]:
-    """Seconds and standard output, with nothing decoded or compiled beforehand."""
-    with tempfile.TemporaryDirectory() as cache:
-        caches = ("DISTLESION_CACHE", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
-        environment = os.environ | environment | {name: f"{cache}/{name}" for name in caches}
-        started = time.monotonic()
-        output = subprocess.check_output(list(map(str, command)), env=environment, text=True)
-        return time.monotonic() - started, output
-
-
-def train(recipe: str, data: Path, out: Path, settings: list[str]) -> tuple[float, float]:
-    """Seconds, and the test rows' balanced accuracy."""
-    seconds, _ = timed(
-        [sys.executable, "-m", "distlesion", "train", recipe, "--data", data, "--out", out, *settings]
-    )
-    return seconds, json.loads((out / "metrics.json").read_bytes())["test"]["balanced_accuracy"]
-
-
-def train_peer(way: str, data: Path, splits: Path, out: Path, settings: list[str]) -> tuple[float, float]:
+def train_peer(way: str, data: Path, splits: Path, out: Path, settings: list[str]) -> Timing:
     config = load_recipe("regnet-chi2", settings)
     options = ["--backbones", *map(full_name, config.grid.backbones), "--heads", *config.grid.heads]
     options += ["--size", config.data.size, "--epochs", config.train.epochs]
     options += ["--epoch-size", config.train.epoch_size, *["--random"] * (not config.grid.pretrained)]
     command = [sys.executable, Path(__file__).with_name("peer.py"), data, splits, out, *options, *PEERS[way]]
-    seconds, output = timed(command, **WORKER_ENVIRONMENT if PEERS[way] else {})
-    return seconds, float(output.split()[-1])
+    return timed(command, **WORKER_ENVIRONMENT if PEERS[way] else {})
 
 
 def data_share(run: Path) -> float:
@@ -80,15 +59,14 @@ def main() -> None:
     settings = ["grid.backbones=[regnety_002]", "train.epochs=2", "train.epoch_size=7010", *grid]
     settings += arguments.settings
 
-    print("| Way | Seconds | Test balanced accuracy | Getting batches |\n| --- | --- | --- | --- |")
+    print(HEADER)
     for way in ways:
         if way in OURS:
-            seconds, score = train("regnet-chi2", arguments.data, folder / way, settings + OURS[way])
+            timing = train("regnet-chi2", arguments.data, folder / way, settings + OURS[way])
         else:
-            splits = folder / ways[0] / "splits.csv"
-            seconds, score = train_peer(way, arguments.data, splits, folder / way, settings)
-        share = f"{data_share(folder / way):.1%}" if way in OURS else ""
-        print(f"| {way} | {seconds:.0f} | {score:.3f} | {share} |", flush=True)
+            timing = train_peer(way, arguments.data, folder / ways[0] / "splits.csv", folder / way, settings)
+        print(timing.row(way), flush=True)
+    print(f"\nGetting batches took {data_share(folder / ways[0]):.1%} of the time of {ways[0]}'s steps.")
 
 
 if __name__ == "__main__":

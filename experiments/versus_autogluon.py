@@ -1,7 +1,7 @@
 """`quick`, then AutoGluon MultiModal on the same split, with a time limit that is a multiple of quick's time.
 
     python -m venv ENV && ENV/bin/pip install autogluon.multimodal==1.6.3
-    python experiments/versus_autogluon.py HAM10000 FOLDER ENV/bin/python [--ways tuned:2,default:1] [KEY=VALUE ...]
+    python experiments/versus_autogluon.py HAM10000 FOLDER ENV/bin/python [KEY=VALUE ...]
 
 Both are timed from their start to their exit. Fetch the weights first. AutoGluon gets quick's strongest
 backbone and our workers' allocator settings; autogluon_peer.py has what `tuned` changes.
@@ -10,7 +10,7 @@ backbone and our workers' allocator settings; autogluon_peer.py has what `tuned`
 import argparse
 from pathlib import Path
 
-from race import timed, train
+from timed import HEADER, timed, train
 
 from distlesion.training.cohorts import WORKER_ENVIRONMENT
 
@@ -22,28 +22,23 @@ def main() -> None:
     for name in ("data", "folder", "python"):
         parser.add_argument(name, type=Path)
     parser.add_argument("settings", nargs="*", help="for quick")
-    parser.add_argument("--ways", default="tuned:2,default:1")
+    parser.add_argument("--ways", default="tuned:2", help="such as tuned:2,default:1, each with its multiple")
     parser.add_argument(
-        "--epochs", type=int, default=3, help="tuned's schedule, which should end near the limit"
+        "--epochs", type=int, default=4, help="tuned's schedule, which should end near the limit"
     )
     arguments = parser.parse_intermixed_args()
     data, folder = arguments.data, arguments.folder
     folder.mkdir(parents=True)
 
-    print("| Way | Limit | Seconds | Test balanced accuracy |\n| --- | --- | --- | --- |")
-    own, score = train("quick", data, folder / "quick", arguments.settings)
-    print(f"| quick | | {own:.0f} | {score:.3f} |", flush=True)
+    own = train("quick", data, folder / "quick", arguments.settings)
+    print(HEADER, own.row("quick"), sep="\n", flush=True)
     for way in arguments.ways.split(","):
         kind, multiple = way.split(":")
-        limit, out = round(own * float(multiple)), folder / f"{kind}-{multiple}"
+        limit, out = round(own.seconds * float(multiple)), folder / f"{kind}-{multiple}"
         command = [arguments.python, Path(__file__).with_name("autogluon_peer.py"), data]
         command += [folder / "quick" / "splits.csv", out, BACKBONE, limit]
-        seconds, output = timed(
-            command + {"tuned": [arguments.epochs], "default": []}[kind], **WORKER_ENVIRONMENT
-        )
-        print(
-            f"| AutoGluon, {kind} | {limit} | {seconds:.0f} | {float(output.split()[-1]):.3f} |", flush=True
-        )
+        timing = timed(command + {"tuned": [arguments.epochs], "default": []}[kind], **WORKER_ENVIRONMENT)
+        print(timing.row(f"AutoGluon, {kind}, with a limit of {limit / 60:.1f} minutes"), flush=True)
 
 
 if __name__ == "__main__":
