@@ -25,9 +25,9 @@ def train(
     `settings` is a list of "KEY=VALUE" or a mapping such as {"train.epochs": 5}. Raises UserError for a
     mistake in the input, and TrainingError, after saving what it could, if any member failed.
     """
-    from distlesion.runs.resume import recipe_for
+    from distlesion.config import load_recipe
 
-    config = recipe_for(out, recipe, settings)
+    config = load_recipe(recipe, settings)
     data = _fetched(data, config)
     if config.method == "oct":
         from distlesion.pipelines.oct import train_oct
@@ -41,9 +41,9 @@ def train(
 
 def tune(recipe: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> Sweep:
     """Search the recipe's `tune.space` on validation rows, or continue a search. Writes `out`/best.yaml."""
-    from distlesion.runs.resume import recipe_for
+    from distlesion.config import load_recipe
 
-    config = recipe_for(out, recipe, settings)
+    config = load_recipe(recipe, settings)
 
     from distlesion.pipelines.tuning import tune_recipe
 

@@ -168,6 +168,7 @@ def _export(arguments: argparse.Namespace) -> int:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
+    gc.set_threshold(*gc.get_threshold()[:2], 10)  # Python's own, as a server runs for long
     distlesion.serve(arguments.model, arguments.settings)
     return 0
 

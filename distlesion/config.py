@@ -45,15 +45,12 @@ for _tag in ("bool", "int", "float", "timestamp"):
     _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_yaml_str)
 
 
-def load_recipe(recipe: str | Path, settings: Settings = (), *, as_written: bool = False) -> Config:
-    """A recipe by name or path. A setting given here holds for every backbone, and is not searched.
-
-    A recipe freezes pretrained stages, so a random start lifts its `train.freeze`, unless `as_written`.
-    """
+def load_recipe(recipe: str | Path, settings: Settings = ()) -> Config:
+    """A recipe by name or path. A setting given here holds for every backbone, and is not searched."""
     given = _parse(Config, settings)
+    if "grid.pretrained" in given and not _build(Config, given).grid.pretrained:
+        given.setdefault("train.freeze", 0)  # a recipe freezes pretrained stages, and must not freeze noise
     config = _build(Config, _flatten(Config, _read(recipe)) | given)
-    if not (config.grid.pretrained or as_written or "train.freeze" in given):
-        given["train.freeze"] = config.train.freeze = 0
     backbones, asked = config.grid.backbones, config.per_backbone
     _check_names("grid.backbones", backbones)
     for backbone in asked:

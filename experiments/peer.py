@@ -53,6 +53,7 @@ class Images(Dataset):
 def train_member(options, member):
     """Returns the test probabilities of the epoch that did best on validation rows."""
     on_gpu = DEVICE.type == "cuda"
+    torch.compiler.reset()
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = options.tuned
     model = PlainMember(*member, options.labels.max() + 1, not options.random)
@@ -130,7 +131,6 @@ def main():
         with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
             predictions = list(pool.map(partial(train_member, options), members))
     else:
-        torch._dynamo.config.recompile_limit = 256
         predictions = [train_member(options, member) for member in members]
     print(balanced_accuracy(np.mean(predictions, 0), options, "test"))
 

@@ -23,6 +23,7 @@ OURS = {
     "distlesion+fp32": ["train.precision=fp32"],
     "distlesion+share_trunk": ["grid.share_trunk=true"],
 }
+SHARED = ("grid.backbones", "grid.heads", "grid.pretrained", "data.size", "train.epochs", "train.epoch_size")
 PEERS = {"plain": [], "tuned": ["--tuned"], "tuned+compile": ["--tuned", "--compile"]}
 
 
@@ -48,12 +49,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--gpu", action="store_true")
-    default = "distlesion,distlesion+share_trunk,tuned,tuned+compile,plain"
+    default = ",".join([*OURS, *PEERS])
     parser.add_argument("--ways", type=lambda text: text.split(","), default=default)
     arguments = parser.parse_intermixed_args()
     ways, folder = arguments.ways, arguments.folder
     if ways[0] not in OURS or not set(ways) <= {*OURS, *PEERS}:
         parser.error(f"--ways starts with one of {', '.join(OURS)}, and may add {', '.join(PEERS)}")
+    if other := {setting.partition("=")[0] for setting in arguments.settings} - set(SHARED):
+        parser.error(f"the peers would ignore {other.pop()}; they take {', '.join(SHARED)}")
     folder.mkdir(parents=True)
     grid = [f"grid.backbones=[{SMALLEST}]", "compute.ray=false"] * arguments.gpu
     settings = ["grid.backbones=[regnety_002]", "train.epochs=2", "train.epoch_size=7010", *grid]

@@ -4,6 +4,7 @@
 
 Batches are random pixels that are already on the device, so this leaves out start-up, compilation, data
 loading and validation. It needs no Ray, data or weights. A recipe with a U-Net has that alone measured.
+Give grid.share_trunk as a way, not a setting.
 Each way is a new process on all the cores that the command may use. Plain has the default allocator.
 """
 
@@ -73,11 +74,15 @@ def measure(way: str, recipe: str, settings: list[str], steps: int) -> tuple[flo
     """Member-images per second, the median of three rounds, and the seconds that came before them."""
     started, device = time.perf_counter(), local_device("auto")
     prepare_device(device, len(os.sched_getaffinity(0)))
+    if way in PEERS:
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, PEERS[way][0]
     config = load_recipe(
         recipe, ["grid.pretrained=false", "compute.compile=true", *settings, *OURS.get(way, [])]
     )
     units = list_segmenters(config) if config.method == "oct" else all_units(config)
     units = units if units[0].members else units[:1]
+    if way in PEERS and units[0].members and recipe != "regnet-chi2":
+        raise SystemExit("The peers train only U-Nets and the members of regnet-chi2.")
     steppers = [stepper(way, unit, device) for unit in units]
 
     def seconds(count: int) -> float:

@@ -3,9 +3,6 @@ import pytest
 
 from distlesion import UserError
 from distlesion.config import RECIPES, flatten, for_backbone, load_recipe, to_yaml
-from distlesion.files import write_text
-from distlesion.runs.folder import RunFolder
-from distlesion.runs.resume import recipe_for, saved_config
 from distlesion.schema import Config
 from distlesion.training.units import list_units
 
@@ -157,22 +154,10 @@ def test_settings_from_python(tmp_path):
     assert load_recipe("quick", "seed=1").seed == 1
 
 
-def frozen(config):
-    return {unit.config.train.freeze for unit in list_units(config)}
-
-
-def test_a_random_start_freezes_only_what_the_command_or_a_started_run_does(recipe, tmp_path):
-    file = recipe((RECIPES / "quick.yaml").read_text().replace("grid:\n", "grid:\n  pretrained: false\n"))
-    assert frozen(load_recipe("quick", ["grid.pretrained=no"])) == frozen(load_recipe(file)) == {0}
-    assert frozen(load_recipe(file, ["train.freeze=1"])) == {1}
-    assert frozen(load_recipe(file, ["grid.pretrained=true"])) == frozen(load_recipe("quick")) != {0}
-
-    run, started = RunFolder(tmp_path / "run"), load_recipe(file, as_written=True)
-    write_text(run.config, to_yaml(started))
-    assert frozen(recipe_for(run.path, file, ())) == {0}
-    write_text(run.network(list_units(started)[0].name).checkpoint, "")
-    assert recipe_for(run.path, file, ()) == saved_config(run) == started
-    assert frozen(started) == frozen(load_recipe("quick"))
+def test_a_random_start_freezes_nothing():
+    assert {
+        unit.config.train.freeze for unit in list_units(load_recipe("quick", ["grid.pretrained=no"]))
+    } == {0}
 
 
 def test_every_setting_is_documented():

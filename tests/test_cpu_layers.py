@@ -1,6 +1,7 @@
 """The CPU's faster layers against PyTorch's own."""
 
 import copy
+import signal
 import subprocess
 import sys
 
@@ -107,3 +108,17 @@ def test_starting_the_loops_leaves_torch_its_number_of_threads():
         "loops.share_threads(); print(torch.get_num_threads(), loops.numba.get_num_threads())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1", "1"]
+
+
+def test_an_interrupt_during_a_loop_stays_an_interrupt():
+    norm, maps = fused(nn.BatchNorm2d(64)), torch.randn(16, 32, 32, 64).permute(0, 3, 1, 2)
+    norm(maps)
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for attempt in range(20):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.002 + attempt * 0.0003)
+                while True:
+                    norm.forward(maps)
+    finally:
+        signal.signal(signal.SIGALRM, before)

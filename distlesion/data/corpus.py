@@ -87,7 +87,7 @@ class Corpus:
         return replace(self, sources=sources, owner=owner)
 
     def store(self, decoder: Decoder) -> Store:
-        name = f"{decoder.name}-{self.owner}" if self.owner else decoder.name
+        name = f"{decoder.name}-{self.owner[:8]}" if self.owner else decoder.name
         return Store(name, self.exchange and self.exchange / "arrays" / name)
 
     def undecoded(self, decoder: Decoder) -> list[Source]:

@@ -90,7 +90,7 @@ class Store:
 def remove_stores(owner: str) -> None:
     """This node's stores of the images that one run has cut."""
     for folder in cache_folder("arrays").iterdir():
-        if folder.name.endswith(f"-{owner}"):
+        if folder.name.endswith(f"-{owner[:8]}"):
             remove_folder(folder)
 
 

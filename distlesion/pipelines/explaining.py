@@ -86,7 +86,7 @@ def _ask_all(stages: Stages, networks: list[SavedNetwork], questions: list[Quest
     import torch
 
     pieces = math.ceil(max(1, stages.devices.cpus) / len(networks))
-    size = BATCH * math.ceil(len(questions) / (BATCH * pieces))
+    size = BATCH * min(4, math.ceil(len(questions) / (BATCH * pieces)))  # Ctrl-C waits for a task to end
     starts = range(0, len(questions), size)
     tasks = [(saved, start, questions[start : start + size]) for saved in networks for start in starts]
     found, threads = dict[tuple[str, int], list[Cam]](), torch.get_num_threads()

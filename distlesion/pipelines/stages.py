@@ -49,8 +49,6 @@ class Stages:
         self.units, self._units_of = list(units_of(config)), units_of
         self.display = Display()
         self.executor = create_executor(config.compute, self.display.say)
-        # For work that is short or frees the GIL. A private Ray's workers would spend longer on imports.
-        self.chores = self.executor if self.executor.in_cluster else Executor(config.compute)
         self.tracker = Tracker(config, self.run, self.display.say)  # idle until `begin`
         self.failed: dict[str, str] = {}  # the reason, by member or segmenter
         self._started, self._stack = time.monotonic(), ExitStack()
@@ -70,6 +68,9 @@ class Stages:
             if self.executor.in_cluster:
                 stack.enter_context(self.executor.connected(None if self.dry_run else self.run.log_file))
             self.devices = self.executor.devices()
+            # For work that is short or frees the GIL. A private Ray's workers would spend longer on imports.
+            here = Executor(replace(self.config.compute, cpus=self.devices.cpus))
+            self.chores = self.executor if self.executor.in_cluster else here
             self._exchange = self.run.exchange if self.executor.spread else None
             self._stack = stack.pop_all()
         return self

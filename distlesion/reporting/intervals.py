@@ -1,6 +1,6 @@
 """95% intervals from a bootstrap over groups, since images of one lesion or patient are not independent.
 
-docs/report.md gives the method and its coverage, which experiments/coverage.py measures.
+docs/report.md gives the method and its coverage, which experiments/interval_coverage.py measures.
 """
 
 import zlib

@@ -1,15 +1,14 @@
 """Decides whether a command continues the work in a RUN, or would mix other work into it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 
-from distlesion.config import Settings, flatten, load_recipe
+from distlesion.config import flatten, load_recipe
 from distlesion.data.manifest import Sample
 from distlesion.data.splits import Split
 from distlesion.errors import UserError
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.schema import Config
-from distlesion.training.units import Unit, list_units
+from distlesion.training.units import Unit
 
 # Where the work is placed, where the data lies, and what trains no network. Data is compared by content.
 _MAY_CHANGE = ("compute.", "data.images", "data.masks", "tune.", "wandb.", "study.", "refer.", "report.")
@@ -21,16 +20,7 @@ UnitsOf = Callable[[Config], Sequence[Unit]]
 def saved_config(run: RunFolder) -> Config:
     if not run.config.is_file():
         raise UserError(f"{run.config} is missing; restore it from a copy, or choose another --out.")
-    return load_recipe(run.config, as_written=True)
-
-
-def recipe_for(out: str | Path, recipe: str | Path, settings: Settings) -> Config:
-    """A run that was started with random layers frozen goes on so, as its checkpoints fit nothing else."""
-    config, run = load_recipe(recipe, settings), RunFolder(out)
-    if config.grid.pretrained or not (run.config.is_file() and (run.has_work or run.sweep.is_file())):
-        return config
-    frozen = any(unit.config.train.freeze for unit in list_units(saved_config(run)))
-    return load_recipe(recipe, settings, as_written=frozen)
+    return load_recipe(run.config)
 
 
 def check_same_settings(run: RunFolder, config: Config, units_of: UnitsOf) -> None:

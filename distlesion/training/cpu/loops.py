@@ -1,10 +1,10 @@
 """What the Numba loops share. They see a tensor's memory as float32, or as uint16 that holds bf16.
 
 A thread takes whole blocks of a batch, and the blocks' sums are added in order, so no loop's result depends
-on the number of threads.
+on the number of threads. A loop that Python calls returns nothing, or Ctrl-C could become a SystemError.
+Numba's cache of a loop misses changes to this file: delete __pycache__ here after one.
 """
 
-import math
 import os
 import sys
 from functools import cache
@@ -18,9 +18,10 @@ from numpy import float32, uint32
 from torch import Tensor
 
 from distlesion.files import cache_folder
+from distlesion.training.cohorts import MAX_THREADS
 
 _config: Any = numba.config
-if not os.access(os.path.dirname(__file__), os.W_OK):
+if not _config.CACHE_DIR and not os.access(os.path.dirname(__file__), os.W_OK):
     _config.CACHE_DIR = str(cache_folder("kernels"))
 if sys.platform != "linux":  # only there do Numba and PyTorch share one OpenMP
     _config.THREADING_LAYER = "workqueue"
@@ -39,7 +40,8 @@ def share_threads() -> None:
 
 def as_array(maps: Tensor, blocks: int | None = None) -> np.ndarray:
     """The memory of channels-last maps: (blocks, images, height, width, channels)."""
-    memory = maps.detach().permute(0, 2, 3, 1).unflatten(0, (blocks or math.gcd(len(maps), 8), -1))
+    blocks = blocks or max(count for count in range(1, MAX_THREADS + 1) if len(maps) % count == 0)
+    memory = maps.detach().permute(0, 2, 3, 1).unflatten(0, (blocks, -1))
     return (memory.view(torch.uint16) if maps.dtype == torch.bfloat16 else memory).numpy()
 
 

@@ -106,15 +106,13 @@ def _through_norm(dz: Any, x: Any, mean: Any, scale: Any, slope: Any, offset: An
 
 
 @serial
-def norm_forward(
-    x: Any, weight: Any, bias: Any, means: Any, variances: Any, momentum: float, eps: float, act: int, y: Any
-) -> Any:
-    """Batch norm and activation of `x`, into `y`. Returns what `norm_backward` needs.
+def norm_forward(x: Any, state: Any, momentum: float, eps: float, act: int, y: Any, saved: Any) -> None:
+    """Batch norm and activation of `x`, into `y`. `saved`, (4, width), gets what `norm_backward` needs.
 
     With momentum 0 it uses the running `means` and `variances`; otherwise the batch's, and updates those.
     """
-    channels, width = len(weight), x.shape[2]
-    saved, count = np.empty((4, width), float32), x.size // channels
+    weight, bias, means, variances = state
+    channels, width, count = len(weight), x.shape[2], x.size // len(weight)
     sums = np.zeros((len(x) if momentum else 0, 2, width), float32)
     if momentum:
         for c in range(width):  # sums of squares are exact enough about a point near the mean
@@ -130,31 +128,23 @@ def norm_forward(
             variances[c] += momentum * (variance * count / (count - 1) - variances[c])
         inverse = 1 / np.sqrt(variance + eps)
         for at in range(c, width, channels):
-            saved[0, at], saved[1, at], saved[2, at], saved[3, at] = (
-                mean,
-                weight[c] * inverse,
-                bias[c],
-                inverse,
-            )
+            saved[0, at], saved[1, at] = mean, weight[c] * inverse
+            saved[2, at], saved[3, at] = bias[c], inverse
     _activate(x, saved[0], saved[1], saved[2], act, y)
-    return saved
 
 
 @serial
-def norm_backward(dy: Any, x: Any, saved: Any, channels: int, act: int, dx: Any) -> Any:
-    """For the batch's statistics. Fills `dx`, and returns the gradients of the weight and the bias."""
-    width, count = x.shape[2], x.size // channels
+def norm_backward(dy: Any, x: Any, saved: Any, act: int, dx: Any, gradients: Any) -> None:
+    """For the batch's statistics. Fills `dx`, and the `gradients` of the weight and the bias."""
+    channels, width, count = gradients.shape[1], x.shape[2], x.size // gradients.shape[1]
     sums = np.zeros((len(x), 2, width), float32)
     _before_activation(dy, x, saved[0], saved[1], saved[2], act, dx, sums)
     totals = _totals(sums, channels)
-    gradients, terms = np.empty((2, channels), float32), np.empty((2, width), float32)
+    terms = np.empty((2, width), float32)
     for c in range(channels):
         scale, inverse = saved[1, c], saved[3, c]
         gradients[0, c], gradients[1, c] = totals[1, c] * inverse, totals[0, c]
         for at in range(c, width, channels):
-            terms[0, at], terms[1, at] = (
-                scale * inverse**2 * totals[1, c] / count,
-                scale * totals[0, c] / count,
-            )
+            terms[0, at] = scale * inverse**2 * totals[1, c] / count
+            terms[1, at] = scale * totals[0, c] / count
     _through_norm(dx, x, saved[0], saved[1], terms[0], terms[1])
-    return gradients

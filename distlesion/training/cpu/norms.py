@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
@@ -43,10 +44,10 @@ class _Norm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor, norm: Any, activation: int) -> Tensor:
         output = torch.empty_like(maps, memory_format=torch.channels_last)
-        vectors = (each.detach().numpy() for each in (weight, bias, norm.running_mean, norm.running_var))
-        momentum = float(norm.momentum * norm.training)
-        ctx.saved = norm_forward(as_rows(maps), *vectors, momentum, norm.eps, activation, as_rows(output))
-        ctx.activation = activation
+        state = tuple(each.detach().numpy() for each in (weight, bias, norm.running_mean, norm.running_var))
+        rows, momentum = as_rows(maps), float(norm.momentum * norm.training)
+        ctx.saved, ctx.activation = np.empty((4, rows.shape[2]), np.float32), activation
+        norm_forward(rows, state, momentum, norm.eps, activation, as_rows(output), ctx.saved)
         ctx.save_for_backward(maps)
         return output
 
@@ -54,7 +55,6 @@ class _Norm(torch.autograd.Function):
     def backward(ctx: Any, output: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
         (maps,), given = ctx.saved_tensors, as_rows(channels_last(output))
         for_maps = torch.empty_like(maps, memory_format=torch.channels_last)
-        gradients = norm_backward(
-            given, as_rows(maps), ctx.saved, maps.shape[1], ctx.activation, as_rows(for_maps)
-        )
+        gradients = np.empty((2, maps.shape[1]), np.float32)
+        norm_backward(given, as_rows(maps), ctx.saved, ctx.activation, as_rows(for_maps), gradients)
         return for_maps, torch.from_numpy(gradients[0]), torch.from_numpy(gradients[1]), None, None
