@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import distlesion
 from distlesion.errors import TrainingError, UserError, printable
+from distlesion.memory import collect_rarely
 
 if TYPE_CHECKING:
     from distlesion.pipelines.stages import Result
@@ -23,8 +24,6 @@ _RECIPES = "quick, best, regnet-chi2, isic2019, isic2019-small, light-cnn, oct, 
 
 def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Full collections would walk PyTorch's objects for seconds, while it is imported and again at exit.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
     try:
         arguments, rest = _parser().parse_known_args(argv)
@@ -44,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise UserError(
                 f"'{arguments.paths[0]}' is not a setting; write KEY=VALUE, such as train.epochs=5."
             )
+        if arguments.verb != "serve":  # which runs for long
+            collect_rarely()
         return arguments.run(arguments)
     except UserError as error:
         return _stop(f"Error: {error}", 2)
@@ -168,7 +169,6 @@ def _export(arguments: argparse.Namespace) -> int:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    gc.set_threshold(*gc.get_threshold()[:2], 10)  # Python's own, as a server runs for long
     distlesion.serve(arguments.model, arguments.settings)
     return 0
 

@@ -1,4 +1,4 @@
-"""Does a pipeline's work on Ray: Ray Data for maps, Ray Train for cohorts, an actor for the ensemble."""
+"""Does a pipeline's work on Ray: Ray Data for maps, lanes for cohorts, an actor for the ensemble."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -82,7 +82,7 @@ class RayExecutor(Executor):
             present = int(sum(node.get(kind, 0) for node in nodes.live_workers()))
             return schedule.lanes_on(present)
 
-        train_cohorts(schedule, corpus, run, on_event, lanes)
+        train_cohorts(schedule, corpus, run, on_event, lanes, self.spread)
 
     @contextmanager
     def _telling_of_waits(self) -> Iterator[threading.Event]:

@@ -56,7 +56,7 @@ def ray_session(compute: ComputeConfig, log: Path | None) -> Iterator[None]:
     """Ray's own messages go to `log`. A Ray that the caller has started is used and left running."""
     with ExitStack() as stack:
         file = stack.enter_context(_logging_to(log or Path(os.devnull)))
-        stack.enter_context(_environment({"RAY_USAGE_STATS_ENABLED": "0"}))
+        stack.enter_context(environment({"RAY_USAGE_STATS_ENABLED": "0"}))
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             with _native_errors_to(file), _handlers_kept():
@@ -83,7 +83,7 @@ def start_local(**options: Any) -> None:
     own = {name: os.environ.get(name, os.environ.get(name.upper(), "")) for name in dead_end}
     dead_end[USERS_PROXY] = json.dumps(own)
     with (
-        _environment(_LOCAL_ENVIRONMENT | dead_end),
+        environment(_LOCAL_ENVIRONMENT | dead_end),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
         # Pixels never pass through the object store, so it can be small.
@@ -119,7 +119,7 @@ def _join() -> None:
 
 
 @contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
+def environment(values: dict[str, str]) -> Iterator[None]:
     """Unlike `mock.patch.dict`, it never empties the environment, which decoding threads read meanwhile."""
     before = dict(os.environ)
     os.environ.update(values)

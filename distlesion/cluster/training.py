@@ -1,4 +1,8 @@
-"""Each lane is one Ray Train run, whose workers take cohort after cohort from a dispatcher."""
+"""A lane's workers take cohort after cohort from a dispatcher.
+
+A lane is a Ray Train run, or a bare actor if it is one worker on a Ray of one node. There, Ray Train's own
+processes would take their cores from training.
+"""
 
 import itertools
 import tempfile
@@ -13,7 +17,7 @@ from typing import Any
 import ray
 
 from distlesion.cluster.nodes import REMINDER_SECONDS, on_node
-from distlesion.cluster.worker import create_trainer
+from distlesion.cluster.worker import Worker
 from distlesion.data.corpus import Corpus
 from distlesion.errors import TrainingError, UserError
 from distlesion.runs.folder import RunFolder
@@ -35,6 +39,7 @@ def train_cohorts(
     run: RunFolder,
     on_event: Callable[[Event], None],
     lanes: Callable[[], int],
+    spread: bool,
 ) -> None:
     """Returns when every cohort has ended. `lanes()` says how many may run at once by now."""
     options = {
@@ -44,7 +49,8 @@ def train_cohorts(
         "runtime_env": {"env_vars": _ENVIRONMENT},
     }
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        dispatcher: Any = ray.remote(Dispatcher).options(**options).remote(schedule, corpus, run, scratch)
+        arguments = schedule, corpus, run, scratch, spread
+        dispatcher: Any = ray.remote(Dispatcher).options(**options).remote(*arguments)
         try:
             while True:
                 events, opened, ending = ray.get(dispatcher.poll.remote(lanes()))
@@ -73,17 +79,15 @@ class _Lane:
     opened: float = field(default_factory=time.monotonic)
     workers: dict[Any, str] = field(default_factory=dict)  # their nodes, once it has its devices
     cohort: Cohort | None = None
+    actor: Any = None  # if it is a bare one
 
 
 class Dispatcher:
-    """Owns the Train runs, so that they die with the driver. Hands out cohorts and carries events."""
+    """Owns the lanes, so that they die with the driver. Hands out cohorts and carries events."""
 
-    def __init__(self, schedule: Schedule, corpus: Corpus, run: RunFolder, scratch: str) -> None:
-        self._backlog, self._scratch, self._shared = (
-            Backlog(schedule.cohorts),
-            scratch,
-            ray.put((corpus, run)),
-        )
+    def __init__(self, schedule: Schedule, corpus: Corpus, run: RunFolder, scratch: str, spread: bool) -> None:
+        self._backlog, self._scratch, self._spread = Backlog(schedule.cohorts), scratch, spread
+        self._shared = [ray.put(corpus), ray.put(run)]
         self._lanes: dict[int, _Lane] = {}
         self._numbers, self._changed = itertools.count(), threading.Condition()
         self._events: list[Event] = []
@@ -104,7 +108,20 @@ class Dispatcher:
 
     def fit(self, number: int) -> None:
         try:
-            create_trainer(self._lanes[number].like, number, self._shared, self._scratch).fit()
+            lane = self._lanes[number]
+            like, arguments = lane.like, (ray.get_runtime_context().current_actor, number, self._shared)
+            if self._spread or like.workers > 1:
+                from distlesion.cluster.trainer import create_trainer
+
+                create_trainer(like, arguments, self._scratch).fit()
+            else:
+                devices = {"num_cpus": like.cpus, "num_gpus": int(like.gpu)}
+                kind: Any = ray.remote(Worker).options(**devices, runtime_env={"env_vars": like.environment})
+                lane.actor = kind.remote(*arguments)
+                try:
+                    ray.get(lane.actor.work.remote())
+                finally:
+                    ray.kill(lane.actor)
         except Exception as error:
             self._lose(number, error)
 
@@ -159,8 +176,9 @@ class Dispatcher:
         with self._changed:
             lanes, self._lanes = self._lanes, {}
             self._changed.notify_all()
-        for worker in (worker for lane in lanes.values() for worker in lane.workers):
-            ray.kill(worker)
+        for lane in lanes.values():
+            for worker in [lane.actor] if lane.actor else lane.workers:
+                ray.kill(worker)
 
     @property
     def _done(self) -> bool:

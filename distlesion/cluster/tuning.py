@@ -1,7 +1,6 @@
 """Runs a search on Ray Tune. A trial holds its own device, so none waits for another's workers."""
 
 import logging
-import os
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -14,9 +13,10 @@ from ray.tune.logger import JsonLoggerCallback
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from distlesion.cluster.session import environment
 from distlesion.sweep.search import Objective, Search, run_trial
 from distlesion.sweep.trials import Step
-from distlesion.training.cohorts import WORKER_ENVIRONMENT, Cohort
+from distlesion.training.cohorts import Cohort
 
 _DRIVER_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -33,13 +33,12 @@ def run_on_tune(search: Search, objective: Objective, lane: Cohort, lanes: int) 
     trainable = tune.with_resources(
         tune.with_parameters(_Trial, objective=objective), {"cpu": lane.cpus, "gpu": int(lane.gpu)}
     )
-    environment = WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": str(lane.threads)}
     with (
         tempfile.TemporaryDirectory(
             ignore_cleanup_errors=True
         ) as scratch,  # Tune's pickles stay out of the run
-        mock.patch.dict(os.environ, _DRIVER_ENVIRONMENT, TUNE_MAX_PENDING_TRIALS_PG=str(lanes)),
-        mock.patch.dict(class_cache.DEFAULT_ENV_VARS, environment),  # Tune has no option for it
+        environment(_DRIVER_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(lanes)}),
+        mock.patch.dict(class_cache.DEFAULT_ENV_VARS, lane.environment),  # Tune has no option for it
     ):
         tuner = tune.Tuner(
             trainable,

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from distlesion.errors import UserError
+from distlesion.memory import ALLOCATOR_ENVIRONMENT
 from distlesion.training.units import Unit
 
 MAX_THREADS = 8  # a step of these networks gains little from more
@@ -19,14 +20,8 @@ SHORT_SECONDS = 60
 LANE_SECONDS = 5  # of work, to repay the start of another lane
 # Compiling takes a minute or two per network, so it is kept for units that would otherwise take this long.
 COMPILE_SECONDS = {"cpu": 900, "gpu": 600}
-# Read at process start. By default glibc hands each large tensor back to the kernel, and the next step
-# pays to fault it in again; CUDA would queue a cohort's streams on 8 connections.
-WORKER_ENVIRONMENT = {
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**34),
-    "CUDA_DEVICE_MAX_CONNECTIONS": "32",
-}
+# Read at process start. By default CUDA would queue a cohort's streams on 8 connections.
+WORKER_ENVIRONMENT = ALLOCATOR_ENVIRONMENT | {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
 
 
 @dataclass(frozen=True)
@@ -66,6 +61,10 @@ class Cohort:
     @property
     def workers(self) -> int:
         return self.units[0].config.train.workers
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": str(self.threads)}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import torch
 
 from distlesion.data.corpus import Corpus
 from distlesion.errors import UserError
+from distlesion.memory import freed_memory_kept
 from distlesion.runs.folder import RunFolder
 from distlesion.schema import ComputeConfig
 from distlesion.training.backlog import Backlog, Failure
@@ -85,7 +86,8 @@ class Executor:
         while cohort := backlog.take():
             threads = self.compute.threads or (1 if cohort.gpu else allowed_cpus(self.compute))
             try:
-                train_cohort(replace(cohort, threads=threads), corpus, run, device, emit)
+                with freed_memory_kept():
+                    train_cohort(replace(cohort, threads=threads), corpus, run, device, emit)
             except _CallersFault as fault:
                 raise fault.__cause__ or fault from None
             except Exception as error:
