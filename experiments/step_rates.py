@@ -1,19 +1,21 @@
 """Steady-state training rates of a recipe's networks: plain PyTorch, tuned PyTorch and distlesion.
 
-    python experiments/step_rates.py RECIPE [--ways plain,tuned,distlesion] [--steps 3] [KEY=VALUE ...]
+    python experiments/step_rates.py RECIPE [--ways plain,tuned,distlesion] [--steps 2] [KEY=VALUE ...]
 
 Batches are random pixels that are already on the device, so this leaves out start-up, compilation, data
-loading and validation. It needs no Ray, data or weights. A recipe with a U-Net has that alone measured.
+loading and validation. It needs no Ray, data or weights. A recipe with U-Nets has those alone measured.
 Give grid.share_trunk as a way, not a setting.
-Each way is a new process on all the cores that the command may use. Plain has the default allocator.
+Plain is one process on all the cores, with the default allocator. On a CPU the other ways have a process
+for each core while there are networks enough, and all take turns, so that the machine's changes of speed fall
+on all alike. A rate is the median of its turns.
 """
 
 import argparse
 import multiprocessing
 import os
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
@@ -28,6 +30,8 @@ from distlesion.training.devices import local_device, prepare_device, synchroniz
 from distlesion.training.learner import Learner
 from distlesion.training.units import all_units
 
+ON_GPU = torch.cuda.is_available()
+STEPPERS = []  # of a lane's process
 PEERS = {"plain": (False, False), "tuned": (True, False), "tuned+compile": (True, True)}
 OURS = {
     "distlesion": [],
@@ -70,35 +74,57 @@ def stepper(way, unit, device):
     return lambda step: trainer.step(inputs, targets)
 
 
-def measure(way: str, recipe: str, settings: list[str], steps: int) -> tuple[float, float]:
-    """Member-images per second, the median of three rounds, and the seconds that came before them."""
-    started, device = time.perf_counter(), local_device("auto")
-    prepare_device(device, len(os.sched_getaffinity(0)))
-    if way in PEERS:
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, PEERS[way][0]
+def units_of(way: str, recipe: str, settings: list[str]) -> list:
     config = load_recipe(
         recipe, ["grid.pretrained=false", "compute.compile=true", *settings, *OURS.get(way, [])]
     )
     units = list_segmenters(config) if config.method == "oct" else all_units(config)
-    units = units if units[0].members else units[:1]
     if way in PEERS and units[0].members and recipe != "regnet-chi2":
         raise SystemExit("The peers train only U-Nets and the members of regnet-chi2.")
-    steppers = [stepper(way, unit, device) for unit in units]
+    return units if units[0].members else [unit for unit in units if not unit.members]
 
-    def seconds(count: int) -> float:
-        start = time.perf_counter()
-        # A peer trains one member after another; a cohort takes each batch together.
-        for together in [[each] for each in steppers] if way in PEERS else [steppers]:
-            for step in range(count):
-                for each in together:
-                    each(step)
-        synchronize(device)
-        return time.perf_counter() - start
 
-    seconds(4)
-    warm_up = time.perf_counter() - started
-    images = sum(max(1, len(unit.members)) * unit.config.train.batch_size for unit in units)
-    return images * steps / statistics.median(seconds(steps) for _ in range(3)), warm_up
+def prepare(way: str, units: list, threads: int) -> None:
+    device = local_device("auto")
+    prepare_device(device, threads)
+    if way in PEERS:
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, PEERS[way][0]
+    STEPPERS.extend(stepper(way, unit, device) for unit in units)
+    take_steps(way, 4 if device.type == "cuda" else 2)
+
+
+def take_steps(way: str, count: int) -> None:
+    # A peer trains one member after another; a cohort takes each batch together.
+    for together in [[each] for each in STEPPERS] if way in PEERS else [STEPPERS]:
+        for step in range(count):
+            for each in together:
+                each(step)
+    synchronize(local_device("auto"))
+
+
+@contextmanager
+def started(way: str, units: list, steps: int):
+    """Gives a function that takes a turn, and returns its member-images per second."""
+    cores = len(os.sched_getaffinity(0))
+    lanes = 1 if way == "plain" or ON_GPU else min(cores, len(units))
+    images = steps * sum(max(1, len(unit.members)) * unit.config.train.batch_size for unit in units)
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(lanes)]
+        with mock.patch.dict(os.environ, WORKER_ENVIRONMENT if way != "plain" else {}):
+            jobs = [
+                pool.submit(prepare, way, units[n::lanes], cores // lanes) for n, pool in enumerate(pools)
+            ]
+        for job in jobs:
+            job.result()
+
+        def turn() -> float:
+            start = time.perf_counter()
+            for job in [pool.submit(take_steps, way, steps) for pool in pools]:
+                job.result()
+            return images / (time.perf_counter() - start)
+
+        yield turn
 
 
 def main() -> None:
@@ -106,18 +132,22 @@ def main() -> None:
     parser.add_argument("recipe")
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--ways", type=lambda text: text.split(","), default="plain,tuned,distlesion")
-    parser.add_argument("--steps", type=int, default=20 if torch.cuda.is_available() else 3)
+    parser.add_argument("--steps", type=int, default=20 if ON_GPU else 2, help="of each network, a turn")
+    parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_intermixed_args()
     if not set(arguments.ways) <= {*OURS, *PEERS}:
         parser.error(f"the ways are {', '.join([*PEERS, *OURS])}")
-    for way in arguments.ways:
-        with (
-            mock.patch.dict(os.environ, WORKER_ENVIRONMENT if way != "plain" else {}),
-            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-        ):
-            job = process.submit(measure, way, arguments.recipe, arguments.settings, arguments.steps)
-            rate, warm_up = job.result()
-        print(f"{way:<24}{rate:>9,.1f} member-images/s after {warm_up:.0f} s", flush=True)
+    for together in [[way] for way in arguments.ways] if ON_GPU else [arguments.ways]:
+        with ExitStack() as stack:
+            turns = [
+                stack.enter_context(
+                    started(way, units_of(way, arguments.recipe, arguments.settings), arguments.steps)
+                )
+                for way in together
+            ]
+            rates = np.median([[turn() for turn in turns] for _ in range(arguments.turns)], 0)
+        for way, rate in zip(together, rates, strict=True):
+            print(f"{way:<24}{rate:>9,.1f} member-images/s", flush=True)
 
 
 if __name__ == "__main__":

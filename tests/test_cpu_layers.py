@@ -11,6 +11,7 @@ import torch
 from timm.layers import BatchNormAct2d
 from torch import nn
 
+from distlesion.models.multitask_unet import MultitaskUNet
 from distlesion.models.r2unet import R2UNet
 from distlesion.training.cpu.layers import FastFunctions, speed_up
 
@@ -84,17 +85,29 @@ def test_gradients_pass_through_a_frozen_norm_as_through_torchs():
     assert torch.equal(found, wanted)
 
 
-@pytest.mark.parametrize("name", ["regnety_002", "tf_efficientnet_b0", "mobilenetv3_small_050", "r2unet"])
+@pytest.mark.parametrize("training", [True, False])
+def test_an_activation_that_follows_a_norm_is_applied_once_wherever_else_it_serves(training):
+    shared = nn.SiLU()
+    layers = nn.Sequential(nn.BatchNorm2d(8), shared, nn.Conv2d(8, 8, 1), shared).train(training)
+    maps = torch.randn(4, 8, 3, 3)
+    assert close(fused(layers)(maps), layers(maps), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["regnety_002", "tf_efficientnet_b0", "mobilenetv3_small_050", "r2unet", "oct"]
+)
 def test_a_whole_network_learns_the_same_in_the_fast_way(name):
     torch.manual_seed(0)
     if name == "r2unet":
         network, images = R2UNet(4, 2), torch.rand(6, 16, 16, 3) * 255
+    elif name == "oct":
+        network, images = MultitaskUNet(2, 1, 4, 2), torch.rand(6, 16, 16, 1) * 255
     else:
         network, images = timm.create_model(name, num_classes=3), torch.randn(6, 3, 64, 64)
     fast = fused(network).to(memory_format=torch.channels_last)
     with FastFunctions():
         found = fast(images)
-    wanted = network.double()(images.double())
+    wanted = network(images) if name == "oct" else network.double()(images.double())  # it casts to float32
     for output in (found, wanted):
         output.square().sum().backward()
     gradients = (torch.cat([p.grad.flatten() for p in own.parameters()]) for own in (fast, network))

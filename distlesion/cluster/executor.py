@@ -16,9 +16,10 @@ from distlesion.cluster.session import find_devices, in_cluster, is_spread, ray_
 from distlesion.cluster.training import train_cohorts
 from distlesion.data.corpus import Corpus
 from distlesion.errors import UserError
+from distlesion.models.threads import Item, Value
 from distlesion.runs.folder import RunFolder
 from distlesion.training.cohorts import Devices, Event, Schedule
-from distlesion.training.executor import Executor, Item, Value
+from distlesion.training.executor import Executor
 
 
 class RayExecutor(Executor):

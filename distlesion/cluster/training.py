@@ -85,7 +85,9 @@ class _Lane:
 class Dispatcher:
     """Owns the lanes, so that they die with the driver. Hands out cohorts and carries events."""
 
-    def __init__(self, schedule: Schedule, corpus: Corpus, run: RunFolder, scratch: str, spread: bool) -> None:
+    def __init__(
+        self, schedule: Schedule, corpus: Corpus, run: RunFolder, scratch: str, spread: bool
+    ) -> None:
         self._backlog, self._scratch, self._spread = Backlog(schedule.cohorts), scratch, spread
         self._shared = [ray.put(corpus), ray.put(run)]
         self._lanes: dict[int, _Lane] = {}

@@ -1,6 +1,7 @@
 """The recurrent residual U-Net of Alom et al. (2018), which finds the lesion."""
 
 import torch
+from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -58,10 +59,10 @@ class _Recurrent(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.convolution = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
-        self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for _ in range(STEPS + 1))
+        self.norms = nn.ModuleList(BatchNormAct2d(channels) for _ in range(STEPS + 1))  # each with a ReLU
 
     def forward(self, maps: Tensor) -> Tensor:
         state = maps
         for step, norm in enumerate(self.norms):
-            state = norm(self.convolution(maps + state if step else maps)).relu_()
+            state = norm(self.convolution(maps + state if step else maps))
         return state

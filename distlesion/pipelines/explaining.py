@@ -83,28 +83,20 @@ def _explain_run(
 
 def _ask_all(stages: Stages, networks: list[SavedNetwork], questions: list[Question]) -> dict[str, list[Cam]]:
     """Each network's maps. Each task has one thread, so images are divided if there are few networks."""
-    import torch
-
     pieces = math.ceil(max(1, stages.devices.cpus) / len(networks))
     size = BATCH * min(4, math.ceil(len(questions) / (BATCH * pieces)))  # Ctrl-C waits for a task to end
     starts = range(0, len(questions), size)
     tasks = [(saved, start, questions[start : start + size]) for saved in networks for start in starts]
-    found, threads = dict[tuple[str, int], list[Cam]](), torch.get_num_threads()
+    found: dict[tuple[str, int], list[Cam]] = {}
     stages.display.progress("Heat maps", 0, len(tasks))
-    try:
-        for key, cams in stages.chores.map(partial(_ask, stages.run), tasks):
-            found[key] = cams
-            stages.display.progress("Heat maps", len(found), len(tasks))
-    finally:
-        torch.set_num_threads(threads)
+    for key, cams in stages.chores.map(partial(_ask, stages.run), tasks):
+        found[key] = cams
+        stages.display.progress("Heat maps", len(found), len(tasks))
     return {saved.name: [cam for start in starts for cam in found[saved.name, start]] for saved in networks}
 
 
 def _ask(run: RunFolder, task: tuple[SavedNetwork, int, list[Question]]) -> tuple[tuple[str, int], list[Cam]]:
-    import torch
-
     saved, start, questions = task
-    torch.set_num_threads(1)
     return (saved.name, start), NetworkExplainer(run, saved, "cpu")(questions)
 
 

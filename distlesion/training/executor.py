@@ -6,22 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from distlesion.data.corpus import Corpus
 from distlesion.errors import UserError
 from distlesion.memory import freed_memory_kept
+from distlesion.models.threads import Item, Value, map_in_pool
 from distlesion.runs.folder import RunFolder
 from distlesion.schema import ComputeConfig
 from distlesion.training.backlog import Backlog, Failure
 from distlesion.training.cohorts import WORKER_ENVIRONMENT, Devices, Event, Schedule
 from distlesion.training.devices import allowed_cpus, devices_of, local_device
 from distlesion.training.running import release_memory, train_cohort
-
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 
 
 class _CallersFault(Exception):
@@ -54,9 +52,9 @@ class Executor:
         return devices_of([node], self.compute)
 
     def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
-        """One core for each item. Results may come in any order."""
-        with ThreadPoolExecutor(allowed_cpus(self.compute)) as pool:
-            yield from pool.map(function, items)
+        """One core for each item, or here more if there are few. Results may come in any order."""
+        with ThreadPoolExecutor(cores := allowed_cpus(self.compute)) as pool:
+            yield from map_in_pool(pool, function, items, max(1, cores // max(1, len(items))))
 
     def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
         return function(*arguments)

@@ -78,9 +78,9 @@ class Learner:
         return self._folder
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(
-            self.device.type, torch.bfloat16, self.tuning.precision == "bf16", cache_enabled=False
-        )
+        """A CUDA graph cannot keep casts. A CPU does, for weights that a step uses several times."""
+        kind, bf16 = self.device.type, self.tuning.precision == "bf16"
+        return torch.autocast(kind, torch.bfloat16, bf16, cache_enabled=kind == "cpu")
 
     def step(self, images: Tensor, labels: Tensor, step: int) -> None:
         """Learn from batch `step` of the current epoch, without waiting for the device."""

@@ -44,21 +44,16 @@ class Embedder:
 
     def embed(self, pictures: list[np.ndarray], pool: Executor) -> list[np.ndarray]:
         """A float16 vector for each uint8 picture of SIZE."""
-        import torch
+        from distlesion.models.threads import map_in_pool
 
         # Every batch has one shape and one thread, so a vector does not depend on its companions.
         padded = np.stack(pictures + pictures[:1] * (-len(pictures) % _BATCH))
-        threads = torch.get_num_threads()
-        try:
-            batches = list(pool.map(self._forward, np.split(padded, len(padded) // _BATCH)))
-        finally:
-            torch.set_num_threads(threads)
+        batches = list(map_in_pool(pool, self._forward, np.split(padded, len(padded) // _BATCH)))
         return list(np.concatenate(batches)[: len(pictures)])
 
     def _forward(self, batch: np.ndarray) -> np.ndarray:
         import torch
 
-        torch.set_num_threads(1)
         model = self._model
         # Repeated along a row, since broadcasting over three channels is not vectorised.
         mean, std = (255 * torch.tensor(model.pretrained_cfg[key] * SIZE[0]) for key in ("mean", "std"))

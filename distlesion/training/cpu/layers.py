@@ -1,4 +1,4 @@
-"""Gives any network the faster layers. Its modules and state stay as they are."""
+"""Gives any network the faster layers. Its state stays as it is."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

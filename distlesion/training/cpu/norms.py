@@ -1,7 +1,7 @@
 """Batch norm and the activation after it as one layer."""
 
-from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,27 +17,38 @@ ACTIVATIONS = {nn.Identity: LINEAR, nn.ReLU: RELU, nn.SiLU: SILU}
 
 
 def fuse_norms(network: nn.Module) -> None:
-    for norm, activation in _pairs(network):
-        norm.forward = partial(_forward, norm, ACTIVATIONS[type(activation)])  # type: ignore[method-assign]
+    """An activation is part of timm's norm, or else may follow PyTorch's in a Sequential."""
+    following = {
+        norm: (layers, index + 1)
+        for layers in network.modules()
+        if type(layers) is nn.Sequential
+        for index, (norm, after) in enumerate(pairwise(layers))
+        if type(norm) is nn.BatchNorm2d and type(after) in ACTIVATIONS
+    }
+    for norm in list(filter(_is_covered, network.modules())):
+        activation: Any = getattr(norm, "act", nn.Identity())
+        if norm in following:
+            layers, index = following[norm]
+            activation, layers[index] = layers[index], nn.Identity()
+        norm.forward = partial(_forward, norm, activation)
 
 
-def _pairs(network: nn.Module) -> Iterator[tuple[nn.BatchNorm2d, nn.Module]]:
-    for norm in network.modules():
-        if type(norm) in (nn.BatchNorm2d, BatchNormAct2d) and isinstance(norm, nn.BatchNorm2d):
-            drop, activation = (getattr(norm, name, nn.Identity()) for name in ("drop", "act"))
-            usual = norm.affine and norm.track_running_stats and norm.momentum
-            if usual and type(drop) is nn.Identity and type(activation) in ACTIVATIONS:
-                yield norm, activation
+def _is_covered(norm: Any) -> bool:
+    if type(norm) not in (nn.BatchNorm2d, BatchNormAct2d):
+        return False
+    drop, activation = (getattr(norm, name, nn.Identity()) for name in ("drop", "act"))
+    usual = norm.affine and norm.track_running_stats and norm.momentum
+    return bool(usual) and type(drop) is nn.Identity and type(activation) in ACTIVATIONS
 
 
 @wrap_torch_function(lambda norm, activation, maps: (maps,))  # one call to FastFunctions, not dozens
-def _forward(norm: Any, activation: int, maps: Tensor) -> Tensor:
+def _forward(norm: Any, activation: nn.Module, maps: Tensor) -> Tensor:
     needs_gradients = torch.is_grad_enabled() and (maps.requires_grad or norm.weight.requires_grad)
     if maps.numel() == maps.shape[1] or (needs_gradients and not norm.training):
-        return type(norm).forward(norm, maps)
+        return activation(nn.BatchNorm2d.forward(norm, maps))
     if norm.training:
         norm.num_batches_tracked += 1
-    return _Norm.apply(channels_last(maps), norm.weight, norm.bias, norm, activation)
+    return _Norm.apply(channels_last(maps), norm.weight, norm.bias, norm, ACTIVATIONS[type(activation)])
 
 
 class _Norm(torch.autograd.Function):

@@ -1,0 +1,26 @@
+"""Runs networks side by side in the threads of one process."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from typing import TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+def map_in_pool(
+    pool: Executor, function: Callable[[Item], Value], items: Iterable[Item], threads: int = 1
+) -> Iterator[Value]:
+    """PyTorch gets `threads` for each item. Left alone, it would take all the cores for each."""
+
+    def call(item: Item) -> Value:
+        torch.set_num_threads(threads)
+        return function(item)
+
+    before = torch.get_num_threads()
+    try:
+        yield from pool.map(call, items)
+    finally:
+        torch.set_num_threads(before)
