@@ -74,11 +74,12 @@ def test_no_more_lanes_open_than_the_head_has_memory_for():
     assert plan(GB).schedules[0].lanes == 1
 
 
-def test_only_long_units_are_compiled():
+def test_only_long_units_on_a_gpu_are_compiled():
     devices = Devices(8, 1, 80 * GB, 8)
     assert not plan_cohorts(costs_of(seconds=30), devices).cohorts[0].compiled
     assert len(plan_cohorts(costs_of(seconds=1e5), devices).cohorts[0].compiled) == 96
     assert not plan_cohorts(costs_of("compute.compile=false", seconds=1e5), devices).cohorts[0].compiled
+    assert not plan_cohorts(costs_of(seconds=1e5), Devices(8, 0, 80 * GB, 8)).cohorts[0].compiled
 
 
 @pytest.mark.parametrize("setting", ["train.workers=4", "compute.threads=3"])

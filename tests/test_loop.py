@@ -157,19 +157,7 @@ def test_logit_adjustment_is_least_for_probabilities_of_equally_common_classes()
     assert logits.grad.abs().max() < 1e-6
 
 
-@pytest.mark.parametrize(
-    ("backbone", "precision", "compiler", "expected"),
-    [
-        ("test_resnet", "fp32", "c++", True),
-        ("test_resnet", "fp32", None, False),
-        ("test_resnet", "bf16", "c++", False),
-        ("test_efficientnet", "fp32", "c++", False),
-    ],
-)
-def test_a_long_cpu_run_compiles_only_where_it_can_gain(monkeypatch, backbone, precision, compiler, expected):
+@pytest.mark.parametrize("compiler", ["c++", None])
+def test_a_plan_to_compile_needs_a_compiler(monkeypatch, compiler):
     monkeypatch.setattr("shutil.which", lambda name: compiler)
-    config, network = (
-        load_recipe("demo", {"train.precision": precision}),
-        Network(Architecture(backbone, (), 2, 32)),
-    )
-    assert choose_tuning(config, network, torch.device("cpu"), compile=True).compile == expected
+    assert choose_tuning(load_recipe("demo"), torch.device("cpu"), compile=True).compile == bool(compiler)

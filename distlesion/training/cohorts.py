@@ -19,7 +19,8 @@ HEAD_BYTES = 4 * 2**30  # for the command and Ray itself
 SHORT_SECONDS = 60
 LANE_SECONDS = 5  # of work, to repay the start of another lane
 # Compiling takes a minute or two per network, so it is kept for units that would otherwise take this long.
-COMPILE_SECONDS = {"cpu": 900, "gpu": 600}
+# That is on a GPU. On a CPU it is no faster than training/cpu.
+COMPILE_SECONDS = 600
 # Read at process start. By default CUDA would queue a cohort's streams on 8 connections.
 WORKER_ENVIRONMENT = ALLOCATOR_ENVIRONMENT | {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
 
@@ -150,9 +151,7 @@ def plan_cohorts(costs: Mapping[Unit, Cost], devices: Devices, finished: Collect
 
     def cohort(units: list[Unit]) -> Cohort:
         total = sum(map(seconds, units))
-        repaid = [
-            unit.name for unit in units if costs[unit].seconds > COMPILE_SECONDS["gpu" if gpu else "cpu"]
-        ]
+        repaid = [unit.name for unit in units if gpu and costs[unit].seconds > COMPILE_SECONDS]
         compiled = {None: repaid, True: [unit.name for unit in units], False: []}[compute.compile]
         loaders = max(0, cpus - 1) if gpu else 0
         return Cohort(units, cpus, gpu, threads, loaders, compiled, total)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import psutil
 import torch
-from torch import nn
 
 from distlesion.errors import UserError
 from distlesion.schema import ComputeConfig, Config
@@ -30,23 +29,16 @@ class Tuning:
     cuda_graph: bool
 
 
-def choose_tuning(config: Config, network: nn.Module, device: torch.device, compile: bool) -> Tuning:
+def choose_tuning(config: Config, device: torch.device, compile: bool) -> Tuning:
     on_gpu, workers = device.type == "cuda", config.train.workers
     return Tuning(
         device=torch.cuda.get_device_name(device) if on_gpu else f"{platform.machine()} CPU",
         precision=choose_precision(config, device),
         threads=torch.get_num_threads(),
         workers=workers,
-        compile=compile and bool(config.compute.compile or _compiling_pays(config, network, device)),
+        compile=compile and bool(config.compute.compile or shutil.which("c++")),  # slim images have none
         cuda_graph=on_gpu and workers == 1 and config.compute.cuda_graphs,
     )
-
-
-def _compiling_pays(config: Config, network: nn.Module, device: torch.device) -> bool:
-    """It needs a C++ compiler, which slim images lack. On a CPU, bf16 and depthwise networks gain nothing."""
-    depthwise = any(isinstance(m, nn.Conv2d) and m.groups == m.in_channels > 1 for m in network.modules())
-    gains = device.type == "cuda" or (choose_precision(config, device) == "fp32" and not depthwise)
-    return gains and shutil.which("c++") is not None
 
 
 def choose_precision(config: Config, device: torch.device) -> str:

@@ -38,7 +38,7 @@ class Learner:
         torch.default_generator.manual_seed(derive_seed(unit.config.seed, unit.name))
         self.network: Any = place(lesson.create_network(unit), device).train()
         self._loss_of = lesson.create_loss(unit)
-        self.tuning: Tuning = choose_tuning(unit.config, self.network, device, compile)
+        self.tuning: Tuning = choose_tuning(unit.config, device, compile)
         self.optimizer = self._create_optimizer()
         self.history: list[dict[str, Any]] = []
         self._best: checkpoints.Tensors = {}
