@@ -4,6 +4,7 @@ import copy
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import timm
@@ -43,6 +44,33 @@ def test_fast_depthwise_gradients_are_torchs_own(kernel, stride, padding, bf16):
         torch.autograd.grad(output.square().sum(), [images, layer.weight]), expected, strict=True
     ):
         assert (found - wanted).norm() < (0.01 if bf16 else 1e-5) * wanted.norm()
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "is_product"),
+    [
+        (partial(nn.Conv2d, 48, 64, 1), (3, 48, 5, 6), True),
+        (partial(nn.Conv2d, 5, 8, 7, padding=3), (3, 5, 4, 4), True),
+        (partial(nn.Conv2d, 5, 8, (3, 5), padding=(1, 2), bias=False), (3, 5, 2, 5), True),
+        (partial(nn.Conv2d, 5, 8, 3), (3, 5, 4, 4), False),
+        (partial(nn.Conv2d, 48, 64, 1, stride=2), (3, 48, 4, 4), False),
+        (partial(nn.Conv2d, 8, 8, 3, padding=1, groups=2), (3, 8, 4, 4), False),
+        (partial(nn.Conv2d, 8, 8, 3, padding=1, dilation=2), (3, 8, 4, 4), False),
+        (partial(nn.Linear, 20, 9), (4, 3, 20), True),
+    ],
+)
+def test_layers_as_matrix_products_give_torchs_outputs_and_gradients(layer, shape, is_product):
+    torch.manual_seed(0)
+    layer, inputs = layer(), torch.randn(shape, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16), FastFunctions():
+        fast = layer(inputs)
+    assert fast.dtype == torch.bfloat16 and ("Convolution" not in fast.grad_fn.name()) == is_product
+    given = torch.randn(fast.shape)
+    found, wanted = (
+        [output, *torch.autograd.grad(output, [inputs, *layer.parameters()], given)]
+        for output in (fast, layer(inputs))
+    )
+    assert all(close(*pair, 0.01) for pair in zip(found, wanted, strict=True))
 
 
 @pytest.mark.parametrize("activation", [nn.Identity, nn.ReLU, nn.SiLU])

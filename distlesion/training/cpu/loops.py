@@ -5,6 +5,7 @@ on the number of threads. A loop that Python calls returns nothing, or Ctrl-C co
 Numba's cache of a loop misses changes to this file: delete __pycache__ here after one.
 """
 
+import math
 import os
 import sys
 from functools import cache
@@ -38,24 +39,36 @@ def share_threads() -> None:
     torch.set_num_threads(threads)
 
 
-def as_array(maps: Tensor, blocks: int | None = None) -> np.ndarray:
+def as_array(maps: Tensor) -> np.ndarray:
     """The memory of channels-last maps: (blocks, images, height, width, channels)."""
-    blocks = blocks or max(count for count in range(1, MAX_THREADS + 1) if len(maps) % count == 0)
-    memory = maps.detach().permute(0, 2, 3, 1).unflatten(0, (blocks, -1))
-    return (memory.view(torch.uint16) if maps.dtype == torch.bfloat16 else memory).numpy()
+    memory = _memory(maps)
+    return memory.reshape(_blocks(len(memory)), -1, *memory.shape[1:], copy=False)
 
 
-def as_rows(maps: Tensor, blocks: int | None = None) -> np.ndarray:
+def as_rows(maps: Tensor, by_image: bool = False) -> np.ndarray:
     """The same as (blocks, rows, width). A row is whole pixels, so vectors are repeated to match it."""
-    array = as_array(maps, blocks)
-    return array.reshape(len(array), -1, _width(array[0].size, array.shape[-1]), copy=False)
+    memory = _memory(maps)
+    return memory.reshape(_rows(memory.shape, by_image), copy=False)
+
+
+def _memory(maps: Tensor) -> np.ndarray:
+    """A step calls this hundreds of times, and NumPy's views cost less than PyTorch's."""
+    plain = maps.view(torch.uint16) if maps.dtype is torch.bfloat16 else maps.detach()
+    return plain.numpy().transpose(0, 2, 3, 1)
+
+
+def _blocks(images: int) -> int:
+    return max(count for count in range(1, MAX_THREADS + 1) if images % count == 0)
 
 
 @cache
-def _width(block: int, channels: int) -> int:
-    """Of rows that fit the first cache, and leave the least over from whole vectors."""
+def _rows(shape: tuple[int, ...], by_image: bool) -> tuple[int, int, int]:
+    """Rows that fit the first cache, and leave the least over from whole vectors."""
+    blocks, channels = shape[0] if by_image else _blocks(shape[0]), shape[-1]
+    block = math.prod(shape) // blocks
     widths = [width for width in range(channels, max(2048, channels) + 1, channels) if block % width == 0]
-    return min(widths, key=lambda width: (width % 64 + 4) / min(width, 512) + width / 10**5)
+    width = min(widths, key=lambda width: (width % 64 + 4) / min(width, 512) + width / 10**5)
+    return blocks, block // width, width
 
 
 def channels_last(maps: Tensor) -> Tensor:
