@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 import ray
 from training_support import TINY
@@ -230,7 +231,7 @@ def test_folds_run_on_the_free_gpus_at_once_and_give_out_of_fold_predictions(
     assert 0 in free and "4 GPUs; 3 cohorts, 3 at a time" in training.result().plan
     assert training.result().metrics["heat"]["images"]
     deadline = time.monotonic() + 120
-    while any(group["state"] != "REMOVED" for group in ray.util.placement_group_table().values()):
+    while ray.available_resources().get("GPU") != 4:
         assert time.monotonic() < deadline, "a lane has kept its claim on a device"
         time.sleep(0.2)
     reported = {row["image"]: row for row in read_csv(run / "predictions.csv")}
@@ -240,6 +241,20 @@ def test_folds_run_on_the_free_gpus_at_once_and_give_out_of_fold_predictions(
         own = trust.calibrate(read_predictions(path, [row["image"]], "linear"))[0, 0]
         assert float(reported[row["image"]]["synthetic_even"]) == pytest.approx(own, abs=1e-6)
     assert_predict_reproduces(run, lesions)
+
+
+def test_a_lane_on_one_node_is_a_bare_actor_whose_death_loses_nothing(shared_ray, lesions, tmp_path, capsys):
+    settings = ["train.epochs=20", "grid.heads=[linear]"]
+    checkpoint = RunFolder(tmp_path / "run").network("test_resnet/linear").checkpoint
+    with ThreadPoolExecutor(1) as pool:
+        training = pool.submit(distlesion.train, "demo", lesions, tmp_path / "run", [*ON_RAY, *settings])
+        while not checkpoint.is_file() and not training.done():
+            time.sleep(0.01)
+        (worker,) = (p for p in psutil.Process().children(True) if p.name().startswith("ray::Worker"))
+        worker.kill()
+    calm = distlesion.train("demo", lesions, tmp_path / "calm", [*SETTINGS, *settings]).path
+    assert "lost its worker" in capsys.readouterr().err
+    assert read_csv(training.result().path / "predictions.csv") == read_csv(calm / "predictions.csv")
 
 
 def test_a_failed_member_is_named_and_the_rest_make_the_model(run, lesions):
