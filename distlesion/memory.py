@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,8 +18,8 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from malloc.h
 
 @contextmanager
 def freed_memory_kept() -> Iterator[None]:
-    """What ALLOCATOR_ENVIRONMENT does for a new process, for a while in this one."""
-    if platform.libc_ver()[0] != "glibc":
+    """What ALLOCATOR_ENVIRONMENT does for a new process, for a while in this one, unless it has its own."""
+    if platform.libc_ver()[0] != "glibc" or any(name.startswith("MALLOC_") for name in os.environ):
         yield
         return
     libc = ctypes.CDLL(None)

@@ -1,13 +1,13 @@
 """Steady-state training rates of a recipe's networks: plain PyTorch, tuned PyTorch and distlesion.
 
-    python experiments/step_rates.py RECIPE [--ways plain,tuned,distlesion] [--steps 2] [KEY=VALUE ...]
+    python experiments/step_rates.py RECIPE [--ways WAY,...] [--steps 2] [--turns 5] [KEY=VALUE ...]
 
 Batches are random pixels that are already on the device, so this leaves out start-up, compilation, data
 loading and validation. It needs no Ray, data or weights. A recipe with U-Nets has those alone measured.
 Give grid.share_trunk as a way, not a setting.
 Plain is one process on all the cores, with the default allocator. On a CPU the other ways have a process
 for each core while there are networks enough, and all take turns, so that the machine's changes of speed fall
-on all alike. A rate is the median of its turns.
+on all alike. A rate is the median of its turns. Networks are dealt out in order, so give some of one size.
 """
 
 import argparse

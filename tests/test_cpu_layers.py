@@ -118,7 +118,8 @@ def test_an_activation_that_follows_a_norm_is_applied_once_wherever_else_it_serv
     shared = nn.SiLU()
     layers = nn.Sequential(nn.BatchNorm2d(8), shared, nn.Conv2d(8, 8, 1), shared).train(training)
     maps = torch.randn(4, 8, 3, 3)
-    assert close(fused(layers)(maps), layers(maps), 1e-5)
+    speed_up(twice := fused(layers))
+    assert close(twice(maps), layers(maps), 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -226,11 +226,8 @@ def test_a_mask_may_be_painted_on_a_transparent_layer(clear, paint, tmp_path):
 def test_recurrent_steps_share_a_convolution_but_no_norm():
     network = R2UNet(4, 2)
     recurrent = network.down[0].recur[0]
-    assert [type(m).__name__ for m in recurrent.modules()][1:] == [
-        "Conv2d",
-        "ModuleList",
-        *["BatchNorm2d"] * 3,
-    ]
+    kinds = torch.nn.Conv2d, torch.nn.BatchNorm2d
+    assert [sum(isinstance(m, kind) for m in recurrent.modules()) for kind in kinds] == [1, 3]
     assert network(torch.zeros(2, 37, 37, 3, dtype=torch.uint8)).shape == (2, 37, 37, 1)
 
 

@@ -157,7 +157,17 @@ def test_logit_adjustment_is_least_for_probabilities_of_equally_common_classes()
     assert logits.grad.abs().max() < 1e-6
 
 
-@pytest.mark.parametrize("compiler", ["c++", None])
-def test_a_plan_to_compile_needs_a_compiler(monkeypatch, compiler):
+@pytest.mark.parametrize(
+    ("device", "compiler", "asked", "expected"),
+    [
+        ("cuda", "c++", None, True),
+        ("cuda", None, None, False),
+        ("cpu", "c++", None, False),
+        ("cpu", "c++", True, True),
+    ],
+)
+def test_a_plan_to_compile_holds_only_where_it_pays(monkeypatch, device, compiler, asked, expected):
     monkeypatch.setattr("shutil.which", lambda name: compiler)
-    assert choose_tuning(load_recipe("demo"), torch.device("cpu"), compile=True).compile == bool(compiler)
+    monkeypatch.setattr("torch.cuda.get_device_name", str)
+    config = load_recipe("demo", {"train.precision": "fp32", "compute.compile": asked})
+    assert choose_tuning(config, torch.device(device), compile=True).compile == expected

@@ -1,11 +1,13 @@
 """Whole commands: in this process, or on one shared Ray that has two CPUs and four logical GPUs."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -16,6 +18,7 @@ from training_support import TINY
 import distlesion
 from distlesion import TrainingError, UserError
 from distlesion.cli import main
+from distlesion.cluster.worker import Worker
 from distlesion.data.store import Store
 from distlesion.ensemble.trust import Trust
 from distlesion.files import read_csv, write_csv
@@ -255,6 +258,18 @@ def test_a_lane_on_one_node_is_a_bare_actor_whose_death_loses_nothing(shared_ray
     calm = distlesion.train("demo", lesions, tmp_path / "calm", [*SETTINGS, *settings]).path
     assert "lost its worker" in capsys.readouterr().err
     assert read_csv(training.result().path / "predictions.csv") == read_csv(calm / "predictions.csv")
+
+
+def test_a_bare_worker_takes_the_gpu_that_ray_gave_it(shared_ray):
+    @ray.remote(num_gpus=1, max_calls=1)
+    def devices():
+        own = str(ray.get_gpu_ids()[0])
+        with mock.patch("torch.cuda.is_available", lambda: True):
+            for visible in (own, f"9,{own}"):
+                os.environ["CUDA_VISIBLE_DEVICES"] = visible
+                yield str(Worker(None, 0, []).device(cohorts.Cohort([], gpu=True)))
+
+    assert ray.get(list(devices.remote())) == ["cuda:0", "cuda:1"]
 
 
 def test_a_failed_member_is_named_and_the_rest_make_the_model(run, lesions):

@@ -71,11 +71,9 @@ class _Rank(Worker):
         return ray.train.collective.broadcast_from_rank_zero(super().take() if first else None)
 
     def device(self, cohort: Cohort) -> Any:
-        import ray.train.torch
-
-        on_gpu = (alone := super().device(cohort)).type == "cuda"
-        _form_process_group("nccl" if on_gpu else "gloo")
-        return ray.train.torch.get_device() if on_gpu else alone
+        device = super().device(cohort)
+        _form_process_group("nccl" if device.type == "cuda" else "gloo")
+        return device
 
 
 def _form_process_group(backend: str) -> None:

@@ -1,6 +1,6 @@
 """A lane's workers take cohort after cohort from a dispatcher.
 
-A lane is a Ray Train run, or a bare actor if it is one worker on a Ray of one node. There, Ray Train's own
+A lane is a Ray Train run, or a bare actor if it is one worker on a local Ray. There, Ray Train's own
 processes would take their cores from training.
 """
 

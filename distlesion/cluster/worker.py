@@ -49,16 +49,18 @@ class Worker:
         return ray.get(self._dispatcher.next.remote(self._lane))
 
     def device(self, cohort: Cohort) -> Any:
-        """Ray shows a lone worker no GPU but its own."""
         import torch
 
         # Ray's GPUs may be only logical. The run records the device that each network really had.
-        on_gpu = cohort.gpu and torch.cuda.is_available()
-        if cohort.gpu and not on_gpu:
+        if cohort.gpu and torch.cuda.is_available():
+            from ray.air._internal.torch_utils import get_devices  # as Ray Train finds them
+
+            return get_devices()[0]
+        if cohort.gpu:
             self._emit(
                 Event([], note="Ray gave a worker a GPU that PyTorch cannot use, so it trains on the CPU.")
             )
-        return torch.device("cuda:0" if on_gpu else "cpu")
+        return torch.device("cpu")
 
     def _emit(self, event: Event) -> None:
         """It waits for the answer, so a worker whose driver has gone gets no further."""

@@ -82,7 +82,7 @@ def _explain_run(
 
 
 def _ask_all(stages: Stages, networks: list[SavedNetwork], questions: list[Question]) -> dict[str, list[Cam]]:
-    """Each network's maps. Each task has one thread, so images are divided if there are few networks."""
+    """Each network's maps. Images are divided among the cores if there are few networks."""
     pieces = math.ceil(max(1, stages.devices.cpus) / len(networks))
     size = BATCH * min(4, math.ceil(len(questions) / (BATCH * pieces)))  # Ctrl-C waits for a task to end
     starts = range(0, len(questions), size)

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from distlesion.memory import freed_memory_kept
 from distlesion.schema import Config
 from distlesion.sweep.sampling import suggest
 from distlesion.sweep.space import Space, Values
@@ -77,6 +78,7 @@ def run_trial(objective: Objective, values: Values) -> Iterator[Step]:
         yield {"failure": cause, "diverged": False, "details": traceback.format_exc()}
 
 
+@freed_memory_kept()
 def run_in_turn(search: Search, objective: Objective) -> None:
     """Without Ray."""
     while trial := search.next():

@@ -31,12 +31,14 @@ class Tuning:
 
 def choose_tuning(config: Config, device: torch.device, compile: bool) -> Tuning:
     on_gpu, workers = device.type == "cuda", config.train.workers
+    # A plan for GPUs may land on a CPU, and slim images have no compiler.
+    pays = on_gpu and shutil.which("c++")
     return Tuning(
         device=torch.cuda.get_device_name(device) if on_gpu else f"{platform.machine()} CPU",
         precision=choose_precision(config, device),
         threads=torch.get_num_threads(),
         workers=workers,
-        compile=compile and bool(config.compute.compile or shutil.which("c++")),  # slim images have none
+        compile=compile and bool(config.compute.compile or pays),
         cuda_graph=on_gpu and workers == 1 and config.compute.cuda_graphs,
     )
 

@@ -34,7 +34,7 @@ def fuse_norms(network: nn.Module) -> None:
 
 
 def _is_covered(norm: Any) -> bool:
-    if type(norm) not in (nn.BatchNorm2d, BatchNormAct2d):
+    if type(norm) not in (nn.BatchNorm2d, BatchNormAct2d) or "forward" in vars(norm):  # fused already
         return False
     drop, activation = (getattr(norm, name, nn.Identity()) for name in ("drop", "act"))
     usual = norm.affine and norm.track_running_stats and norm.momentum

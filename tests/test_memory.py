@@ -1,0 +1,28 @@
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+CODE = """
+import psutil
+from distlesion.memory import freed_memory_kept
+
+def kept():
+    before = psutil.Process().memory_info().rss
+    b"x" * 2**27
+    return psutil.Process().memory_info().rss - before > 2**26
+
+with freed_memory_kept():
+    print(kept())
+print(psutil.Process().memory_info().rss > 2**26, kept())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+@pytest.mark.parametrize(("own", "inside"), [({}, "True"), ({"MALLOC_ARENA_MAX": "2"}, "False")])
+def test_freed_memory_is_kept_only_meanwhile_and_never_against_a_users_setting(own, inside):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")} | own
+    output = subprocess.check_output([sys.executable, "-c", CODE], env=environment, text=True)
+    assert output.split() == [inside, "False", "False"]
