@@ -1,6 +1,6 @@
 """AutoGluon MultiModal on a run's split. versus_autogluon.py runs it with AutoGluon's own Python.
 
-python autogluon_peer.py DATA splits.csv OUT BACKBONE SECONDS [tuned]
+python autogluon_peer.py DATA splits.csv OUT BACKBONE SECONDS [EPOCHS, for the tuned settings]
 """
 
 import os

@@ -22,10 +22,8 @@ def main() -> None:
     for name in ("data", "folder", "python"):
         parser.add_argument(name, type=Path)
     parser.add_argument("settings", nargs="*", help="for quick")
-    parser.add_argument("--ways", default="tuned:2", help="such as tuned:2,default:1, each with its multiple")
-    parser.add_argument(
-        "--epochs", type=int, default=4, help="tuned's schedule, which should end near the limit"
-    )
+    parser.add_argument("--ways", default="tuned:1,tuned:2", help="tuned or default, each with its multiple")
+    parser.add_argument("--epochs", type=int, help="tuned's schedule; by default, two for each multiple")
     arguments = parser.parse_intermixed_args()
     data, folder = arguments.data, arguments.folder
     folder.mkdir(parents=True)
@@ -37,7 +35,8 @@ def main() -> None:
         limit, out = round(own.seconds * float(multiple)), folder / f"{kind}-{multiple}"
         command = [arguments.python, Path(__file__).with_name("autogluon_peer.py"), data]
         command += [folder / "quick" / "splits.csv", out, BACKBONE, limit]
-        timing = timed(command + {"tuned": [arguments.epochs], "default": []}[kind], **WORKER_ENVIRONMENT)
+        epochs = arguments.epochs or max(1, round(2 * float(multiple)))
+        timing = timed(command + {"tuned": [epochs], "default": []}[kind], **WORKER_ENVIRONMENT)
         print(timing.row(f"AutoGluon, {kind}, with a limit of {limit / 60:.1f} minutes"), flush=True)
 
 
