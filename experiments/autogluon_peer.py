@@ -20,7 +20,7 @@ def main(data: str, splits: str, out: str, backbone: str, seconds: str, tuned: s
     parts = {name: part[["image", "label"]] for name, part in rows.groupby("split")}
     settings = {"model.names": ["timm_image"], "model.timm_image.checkpoint_name": backbone}
     if tuned:
-        # Its remedy for rare classes, quick's size, and a schedule that can end within the limit.
+        # Its remedy for rare classes, quick's size, and a schedule about as long as the limit.
         weights = 1 / parts["train"]["label"].value_counts().sort_index()
         settings |= {
             "optim.loss_func": "focal_loss",
