@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -153,21 +154,15 @@ def test_a_full_disk_stops_the_run_blames_no_member_and_spoils_nothing(lesions, 
 
 
 def test_a_fault_of_the_command_is_blamed_on_no_member(lesions, tmp_path, monkeypatch):
-    def lose_the_lock(_):
-        raise UserError("taken over")
-
-    monkeypatch.setattr(Stages, "_after_epoch", lose_the_lock)
+    monkeypatch.setattr(Stages, "_save_time", mock.Mock(side_effect=[UserError("taken over"), None]))
     with pytest.raises(UserError, match="taken over"):
         distlesion.train("demo", lesions, tmp_path, HERE)
     assert [len(load_tensors(path)[1]) for path in tmp_path.rglob("checkpoint.safetensors")] == [1, 1]
 
 
 def test_wandb_gets_the_epochs_from_before_a_stop_and_the_results(lesions, tmp_path, monkeypatch):
-    def press_ctrl_c(_):
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Stages, "_after_epoch", press_ctrl_c)
+        patch.setattr(Stages, "_save_time", mock.Mock(side_effect=[KeyboardInterrupt, None]))
         distlesion.train("demo", lesions, tmp_path / "run", HERE)
     isolate(monkeypatch, tmp_path)
     distlesion.train("demo", lesions, tmp_path / "run", [*HERE, "wandb.project=lesions"])

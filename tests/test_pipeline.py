@@ -1,5 +1,6 @@
 """Whole commands: in this process, or on one shared Ray that has two CPUs and four logical GPUs."""
 
+import functools
 import json
 import os
 import shutil
@@ -23,6 +24,7 @@ from distlesion.data.store import Store
 from distlesion.ensemble.trust import Trust
 from distlesion.files import read_csv, write_csv
 from distlesion.models.weights import find_weights
+from distlesion.pipelines.stages import Stages
 from distlesion.runs.folder import RunFolder
 from distlesion.runs.predictions import read_predictions
 from distlesion.training import cohorts
@@ -247,17 +249,18 @@ def test_folds_run_on_the_free_gpus_at_once_and_give_out_of_fold_predictions(
 
 
 def test_a_lane_on_one_node_is_a_bare_actor_whose_death_loses_nothing(shared_ray, lesions, tmp_path, capsys):
-    settings = ["train.epochs=20", "grid.heads=[linear]"]
-    checkpoint = RunFolder(tmp_path / "run").network("test_resnet/linear").checkpoint
-    with ThreadPoolExecutor(1) as pool:
-        training = pool.submit(distlesion.train, "demo", lesions, tmp_path / "run", [*ON_RAY, *settings])
-        while not checkpoint.is_file() and not training.done():
-            time.sleep(0.01)
+    @functools.cache  # only after the first epoch
+    def kill_worker():
+        # A worker waits for the driver before each write, so it cannot have finished.
         (worker,) = (p for p in psutil.Process().children(True) if p.name().startswith("ray::Worker"))
         worker.kill()
+
+    settings = ["train.epochs=6", "grid.heads=[linear]"]
+    with mock.patch.object(Stages, "_save_time", lambda _: kill_worker()):
+        run = distlesion.train("demo", lesions, tmp_path / "run", [*ON_RAY, *settings]).path
     calm = distlesion.train("demo", lesions, tmp_path / "calm", [*SETTINGS, *settings]).path
     assert "lost its worker" in capsys.readouterr().err
-    assert read_csv(training.result().path / "predictions.csv") == read_csv(calm / "predictions.csv")
+    assert read_csv(run / "predictions.csv") == read_csv(calm / "predictions.csv")
 
 
 def test_a_bare_worker_takes_the_gpu_that_ray_gave_it(shared_ray):
@@ -302,13 +305,22 @@ def test_a_unit_that_raises_stops_no_other_of_its_cohort(shared_ray, run, lesion
 def test_damaged_results_are_made_again_and_damaged_predictions_named(run, lesions):
     before = (run / "model.json").read_text()
     (run / "model.json").write_text("{}")
-    metrics = distlesion.train("demo", lesions, run, [*SETTINGS, f"data.images={lesions}/images"]).metrics
+    distlesion.train("demo", lesions, run, [*SETTINGS, f"data.images={lesions}/images"])
     assert (run / "model.json").read_text() == before
-    assert metrics["run"]["seconds"] > RunFolder(run).seconds > 0
     (run / "metrics.json").unlink()
     RunFolder(run).network("test_resnet/soft").predictions.write_text("cut short")
     with pytest.raises(UserError, match=r"^\S[^\n]*predictions.arrow is damaged"):
         distlesion.train("demo", lesions, run, SETTINGS)
+
+
+@pytest.mark.parametrize("earlier", [0.04, 0.38, 5000.26])
+def test_the_time_of_a_run_adds_up_over_commands(run, lesions, earlier):
+    folder = RunFolder(run)
+    folder.write_seconds(earlier)
+    assert folder.seconds == earlier
+    folder.report.unlink()
+    reported = distlesion.train("demo", lesions, run, SETTINGS).metrics["run"]["seconds"]
+    assert earlier < reported <= folder.seconds
 
 
 def test_real_images_train_from_pretrained_weights(real_data, tmp_path):

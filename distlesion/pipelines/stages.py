@@ -113,6 +113,7 @@ class Stages:
         write_json(self.run.inputs, self._inputs(plan.corpus))
         self.run.write_split(plan.corpus.split)
         self.run.write_seconds(self.seconds)
+        self._stack.callback(self._save_time)
         self._track(synthetic)
         if not self.executor.in_cluster:
             # Ray starts on one core, so the others decode for the first stage meanwhile.
@@ -151,7 +152,7 @@ class Stages:
         for decoder in plan.undecoded:
             self.decode(decoder, corpus)
         for schedule in (schedule for schedule in plan.schedules if schedule.cohorts):
-            progress = Progress(schedule, self.display, self.run, self.tracker, self._after_epoch)
+            progress = Progress(schedule, self.display, self.run, self.tracker, self._save_time)
             self.executor.train(schedule, corpus, self.run, progress)
             self.failed |= progress.failed
         return [
@@ -188,7 +189,7 @@ class Stages:
             kept = f"the model and report in {run.path} leave them out" if has_model else "there is no model"
             raise TrainingError(f"These members failed, so {kept}; {run.log.name} has details:{reasons}")
 
-    def _after_epoch(self) -> None:
+    def _save_time(self) -> None:
         with suppress(StorageError):  # the time spent is not worth stopping for
             self.run.write_seconds(self.seconds)
 

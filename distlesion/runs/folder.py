@@ -151,7 +151,7 @@ class RunFolder:
         """It is called after each epoch, so this is also where a command learns that it has lost its lock."""
         if self._lease:
             self._lease.check()
-        write_json(self.stamp, {"format": FORMAT_VERSION, "id": self.id, "seconds": round(seconds, 1)})
+        write_json(self.stamp, {"format": FORMAT_VERSION, "id": self.id, "seconds": seconds})
 
     @cached_property
     def id(self) -> str:
