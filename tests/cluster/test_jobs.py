@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -17,7 +16,7 @@ import distlesion
 from distlesion.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
-SETTINGS = [*TINY, "train.epochs=3", "train.epoch_size=320", "compute.threads=1", "report.explained=0"]
+SETTINGS = [*TINY, "train.epochs=9", "train.epoch_size=320", "compute.threads=1", "report.explained=0"]
 
 
 @pytest.fixture(scope="module")
@@ -53,14 +52,13 @@ def test_a_job_outlives_a_node_and_predicts_as_an_undisturbed_run(cluster, worke
         wait_until(run.network("test_resnet/soft").checkpoint.is_file)
         first = psutil.Process(cluster.nodes["first"].pid).children(recursive=True)
         (trainer,) = (process for process in first if "RayTrainWorker" in " ".join(process.cmdline()))
-        time.sleep(0.2)
         trainer.suspend()  # so that it is still in mid-epoch once the third node is up
         workers("second")
         cluster.kill("first")
         output = "".join(lines) + job.stdout.read()
     assert job.returncode == 0 and "lost its worker" in output and "failed" not in output, output
     epochs = Counter(re.findall(r"test_resnet/\w+ +epoch \d", output))
-    assert max(epochs.values()) == 1 and sum(key.endswith("epoch 3") for key in epochs) == 2
+    assert max(epochs.values()) == 1 and sum(key.endswith("epoch 9") for key in epochs) == 2
 
     calm = [*settings, f"grid.weights={tmp_path}/weights", "compute.ray=false"]
     undisturbed = distlesion.train("demo", lesions, tmp_path / "run", calm).path

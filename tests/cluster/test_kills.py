@@ -12,9 +12,10 @@ from test_local_ray import is_running
 from training_support import TINY
 
 import distlesion
+from distlesion.runs.folder import RunFolder, read_json
 
 pytestmark = pytest.mark.slow
-EPOCHS = 8
+EPOCHS = 12
 SETTINGS = [*TINY, f"train.epochs={EPOCHS}", "train.epoch_size=256", "compute.threads=1", "compute.cpus=1"]
 SETTINGS += ["compute.device=cpu", "report.explained=0"]
 
@@ -23,6 +24,8 @@ def test_three_kills_cost_at_most_an_epoch_each(lesions, tmp_path, monkeypatch, 
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     here = [*SETTINGS, "compute.ray=false"]
     whole = distlesion.train("demo", lesions, tmp_path / "whole", here).path
+    history = read_json(RunFolder(whole).network("test_resnet/soft").result)["history"]
+    epoch_seconds = min(epoch["seconds"] for epoch in history)
     command = [BIN / "distlesion", "train", "demo", "--data", lesions, "--out", tmp_path / "run", *SETTINGS]
     moments, outputs = random.Random(0), []
     for ray in ("true", "false", "false"):  # each start of Ray costs half a minute
@@ -33,7 +36,7 @@ def test_three_kills_cost_at_most_an_epoch_each(lesions, tmp_path, monkeypatch, 
             # Two of Ray's agents take a minute to notice. They do none of the work.
             agents = [child for child in filter(is_running, children) if "Agent" in " ".join(child.cmdline())]
             rest = {*children} - {*agents}
-            time.sleep(moments.uniform(0, 0.6))
+            time.sleep(moments.uniform(0, epoch_seconds))
             driver.kill()
             wait_until(lambda rest=rest: not any(map(is_running, rest)), 90)
             for agent in filter(is_running, agents):
