@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from distlesion.memory import collecting_rarely
+
 if TYPE_CHECKING:
     from distlesion.config import Settings
     from distlesion.data.audit import Audit
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 Paths = str | Path | Sequence[str | Path]
 
 
+@collecting_rarely()
 def train(
     recipe: str | Path, data: Paths, out: str | Path, settings: Settings = (), *, dry_run: bool = False
 ) -> Result:
@@ -39,6 +42,7 @@ def train(
     return train_grid(config, Path(recipe).stem, data, out, dry_run)
 
 
+@collecting_rarely()
 def tune(recipe: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> Sweep:
     """Search the recipe's `tune.space` on validation rows, or continue a search. Writes `out`/best.yaml."""
     from distlesion.config import load_recipe
@@ -83,6 +87,7 @@ def predict(
     return predict_images(run, images, file, config, table, explain)
 
 
+@collecting_rarely()
 def evaluate(model: str | Path, data: Paths, out: str | Path, settings: Settings = ()) -> dict[str, Any]:
     """Score a run or an export on other labelled data, into the folder `out`. Returns its metrics.json."""
     from distlesion.config import load_settings
@@ -136,6 +141,7 @@ def doctor(out: str | Path | None = None, settings: Settings = ()) -> list[Check
     return examine(out, settings)
 
 
+@collecting_rarely()
 def audit(data: Paths, settings: Settings = ()) -> Audit:
     """What the data holds and what is wrong with it. Starts no Ray."""
     from distlesion.config import load_settings

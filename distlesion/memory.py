@@ -14,6 +14,7 @@ ALLOCATOR_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(2**34),
 }
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from malloc.h
+_RARELY = 1000  # collections of the middle generation for each full one
 
 
 @contextmanager
@@ -36,4 +37,18 @@ def freed_memory_kept() -> Iterator[None]:
 
 def collect_rarely() -> None:
     """Full collections would walk PyTorch's objects for seconds, while it is imported and again at exit."""
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    gc.set_threshold(*gc.get_threshold()[:2], _RARELY)
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """The same for a while, in a caller's process. Full collections would also walk a large table's rows."""
+    before = gc.get_threshold()
+    if before[2] >= _RARELY:  # by the caller's choice, or during another call, which will restore it
+        yield
+        return
+    collect_rarely()
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
