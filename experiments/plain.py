@@ -31,6 +31,11 @@ class PlainMember(nn.Module):
             layers.append(nn.MaxPool2d(2))
         dense = [nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 512), nn.ReLU(), nn.Linear(512, classes)]
         self.head = nn.Sequential(*layers, nn.Flatten(), *dense)
+        for layer in self.head:
+            if isinstance(layer, nn.Conv2d | nn.Linear):  # He's start values, as distlesion has
+                nn.init.kaiming_normal_(layer.weight)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
 
     def forward(self, images: Tensor) -> Tensor:
         vector = self.trunk(images)
