@@ -27,8 +27,8 @@ def main(data: str, out: str, *more: str) -> None:
     minutes = (time.monotonic() - started) / 60
     recipes = {"config.yaml": sweep.trials[0], "best.yaml": sweep.best}
     tests = [
-        distlesion.train(sweep.path / file, data, folder / f"trial-{trial.number}", HERE).metrics["test"]
-        for file, trial in recipes.items()
+        distlesion.train(sweep.path / file, data, folder / Path(file).stem, HERE).metrics["test"]
+        for file in recipes
     ]
 
     trained = sum(trial.progress for trial in sweep.trials) / len(sweep.trials)
