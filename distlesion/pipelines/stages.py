@@ -113,7 +113,7 @@ class Stages:
         write_json(self.run.inputs, self._inputs(plan.corpus))
         self.run.write_split(plan.corpus.split)
         self.run.write_seconds(self.seconds)
-        self._stack.callback(self._save_time)
+        self._stack.callback(self._save_last_time)
         self._track(synthetic)
         if not self.executor.in_cluster:
             # Ray starts on one core, so the others decode for the first stage meanwhile.
@@ -152,7 +152,7 @@ class Stages:
         for decoder in plan.undecoded:
             self.decode(decoder, corpus)
         for schedule in (schedule for schedule in plan.schedules if schedule.cohorts):
-            progress = Progress(schedule, self.display, self.run, self.tracker, self._save_time)
+            progress = Progress(schedule, self.display, self.run, self.tracker, self._after_epoch)
             self.executor.train(schedule, corpus, self.run, progress)
             self.failed |= progress.failed
         return [
@@ -189,8 +189,12 @@ class Stages:
             kept = f"the model and report in {run.path} leave them out" if has_model else "there is no model"
             raise TrainingError(f"These members failed, so {kept}; {run.log.name} has details:{reasons}")
 
-    def _save_time(self) -> None:
+    def _after_epoch(self) -> None:
         with suppress(StorageError):  # the time spent is not worth stopping for
+            self.run.write_seconds(self.seconds)
+
+    def _save_last_time(self) -> None:
+        with suppress(OSError, UserError):  # it must not hide how the command ended
             self.run.write_seconds(self.seconds)
 
     def _track(self, synthetic: bool) -> None:
