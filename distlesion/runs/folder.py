@@ -15,6 +15,7 @@ from distlesion.core.files import copy_file, half_written, read_csv, write_csv, 
 from distlesion.core.storage import StorageError, is_uri, locate
 from distlesion.data.names import as_text
 from distlesion.data.splits import Split, SplitRow
+from distlesion.data.titles import Titles
 from distlesion.runs.lock import Lease, file_lock
 from distlesion.runs.state import is_finished, state_of
 
@@ -119,6 +120,10 @@ class RunFolder:
             raise
         except (FileNotFoundError, KeyError, TypeError, UserError):
             return {}
+
+    def read_titles(self) -> Titles:
+        """The readable names of the model's classes and measurements."""
+        return Titles(self.read_facts().get("titles", {}))
 
     def read_inputs(self) -> dict[str, str | None]:
         return _read_if_there(self.inputs)

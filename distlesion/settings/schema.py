@@ -112,6 +112,9 @@ class Config:
     tune: TuneConfig = section(TuneConfig)
     wandb: WandbConfig = section(WandbConfig)
     compute: ComputeConfig = section(ComputeConfig)
+    titles: dict[str, str] = _report(
+        {}, "For a class or an OCT measurement, the name that pages show. Well-known codes have one already"
+    )
     per_backbone: dict[str, dict[str, Any]] = setting(
         {}, "For a backbone's name, the settings that it has alone"
     )

@@ -6,6 +6,8 @@ from distlesion.settings.fields import section, setting
 from distlesion.settings.schema import ReportConfig
 from distlesion.settings.sources import ReaderSettings, TableSettings
 
+_TITLES = "For a class or an OCT measurement, a name in place of the one that the model has saved"
+
 
 @dataclass
 class InferenceConfig:
@@ -25,6 +27,7 @@ class PredictConfig(InferenceConfig):
 class EvaluateConfig(InferenceConfig):
     data: ReaderSettings = section(ReaderSettings)
     report: ReportConfig = section(ReportConfig)
+    titles: dict[str, str] = setting({}, _TITLES)
 
 
 @dataclass
@@ -46,6 +49,7 @@ class ServeConfig(InferenceConfig):
     max_images: int = setting(16, "The most images in a request. Each page of an OCT TIFF counts", 1, 500)
     max_megabytes: float = setting(25.0, "The largest request", 0.01, 500)
     max_megapixels: float = setting(50.0, "The largest image. An OCT scan may have 4 at most", 0.01, 120)
+    titles: dict[str, str] = setting({}, _TITLES)
 
 
 @dataclass

@@ -39,6 +39,7 @@ def export_run(method: Method, run: RunFolder, out: Path, config: ExportConfig) 
         saved, facts = export.read_model(), {name: trained[name] for name in FACTS}
         metrics |= {name: saved[name] for name in ("classes", "synthetic")}
         metrics["run"] = facts | {"recipe": recipe_title(facts["recipe"]), "notes": trained.get("notes", [])}
+        metrics["run"]["titles"] = trained.get("titles", {})
         write_json(export.metrics, metrics)
         write_text(export.card, render_card(saved, metrics, method))
         if config.digests and method.hashes_images(run):

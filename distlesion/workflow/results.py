@@ -47,6 +47,7 @@ def run_facts(command: Command, data: RunData, trained: Sequence[NetworkSpec], p
         "folds": len(split.folds),
         "counts": {part: dict(sorted(own.items())) for part, own in counts.items()},
         "groups": {part: len({row.group for row in rows}) for part, rows in parts.items()},
+        "titles": command.config.titles,
         "version": VERSION,
         "networks": {spec.name: by_name[spec.name]["tuning"] for spec in trained},
     }

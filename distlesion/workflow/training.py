@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from distlesion.core.files import cache_folder, remove_stale
+from distlesion.data.titles import Titles
 from distlesion.runs.folder import RunFolder
 from distlesion.settings.schema import Config
 from distlesion.workflow import doctor, state
@@ -30,6 +31,7 @@ def train_run(
         if not dry_run:
             fetch_weights(command, command.specs)
         data = open_data(command)
+        Titles().with_setting(config.titles, [*data.dataset.split.classes, *command.config.columns])
         plan = plan_run(command, data)
         text = plan.describe() + data.plan_text
         if dry_run:
