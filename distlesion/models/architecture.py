@@ -1,6 +1,7 @@
 """What is needed to build a classifier. It imports no torch, as saved models are read without it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from distlesion.settings.schema import Config
 
@@ -16,11 +17,11 @@ class Architecture:
     fields: int = 0  # the number of encoded patient fields that it takes, if any
     fields_shortcut: bool = False
     familiarity: bool = False  # whether it scores how unfamiliar an image is
+    layout: dict[str, Any] | None = field(default=None, hash=False)  # of a backbone that timm does not list
 
     @classmethod
     def of(cls, config: Config, classes: int) -> "Architecture":
         """The architecture for a config that names one backbone."""
-        grid = config.grid
-        return cls(
-            grid.backbones[0], tuple(grid.heads), classes, config.data.size, grid.head_width, grid.shortcut
-        )
+        grid, backbone, size = config.grid, config.grid.backbones[0], config.data.size
+        layout = grid.sources.get(backbone, {}).get("layout")
+        return cls(backbone, tuple(grid.heads), classes, size, grid.head_width, grid.shortcut, layout=layout)

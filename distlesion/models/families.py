@@ -2,21 +2,22 @@
 
 from functools import cache
 
-import timm
 from torch import nn
 
+from distlesion.models.architecture import Architecture
+from distlesion.models.backbones import create_backbone
 from distlesion.models.network import without_values
-from distlesion.models.weights import full_name
 
 # Shares of `train.lr`, whose usual values suit networks with batch norm.
 BATCH_NORM, OTHER_CNN, TRANSFORMER = 1.0, 0.2, 0.05
 
 
 @cache
-def trunk_lr_of(backbone: str) -> float:
+def trunk_lr_of(architecture: Architecture) -> float:
     """The default of `train.trunk_lr`. The layers decide it, so it needs no list of timm's names."""
     with without_values():
-        kinds = {type(module) for module in timm.create_model(full_name(backbone), num_classes=0).modules()}
+        trunk = create_backbone(architecture.backbone, None, layout=architecture.layout)
+    kinds = {type(module) for module in trunk.modules()}
     layer_norm = any(
         issubclass(kind, nn.LayerNorm | nn.GroupNorm) or "RmsNorm" in kind.__name__ for kind in kinds
     )

@@ -48,7 +48,7 @@ class Network(nn.Module):
     def __init__(self, architecture: Architecture, weights: Path | None = None) -> None:
         super().__init__()
         self.architecture = architecture
-        self.trunk = create_backbone(architecture.backbone, architecture.size, weights)
+        self.trunk = create_backbone(architecture.backbone, architecture.size, weights, architecture.layout)
         self.features = features = getattr(self.trunk, "head_hidden_size", None) or self.trunk.num_features
         self.heads = nn.ModuleList(
             create_head(kind, features, architecture.classes, architecture.head_width, architecture.shortcut)
@@ -76,17 +76,22 @@ class Network(nn.Module):
     def _logits(self, vector: Tensor) -> Tensor:
         return torch.stack([head(vector) for head in self.heads], 1).float()
 
+    def stages(self) -> list[list[nn.Parameter]]:
+        """The trunk's parameters, from its stem to its last stage."""
+        groups = timm.models.group_parameters(self.trunk, self.trunk.group_matcher(coarse=True), True)
+        return [groups[stage] for stage in sorted(groups)]
+
     def freeze(self, stages: int) -> None:
         """Fix the trunk's first stages, counting the stem as one, and their batch-norm statistics."""
         if not stages:
             return
-        groups = timm.models.group_parameters(self.trunk, self.trunk.group_matcher(coarse=True), True)
+        groups = self.stages()
         if stages > len(groups):
             raise UserError(
                 f"train.freeze={stages} exceeds this backbone's stages; give at most {len(groups)}."
             )
-        for stage in sorted(groups)[:stages]:
-            for parameter in groups[stage]:
+        for stage in groups[:stages]:
+            for parameter in stage:
                 parameter.requires_grad_(False)
         self._frozen = [
             module

@@ -22,7 +22,7 @@ WITHHELD = "(withheld)"
 
 def recipe_title(recipe: str) -> str:
     """A built-in recipe's name. The file name of a user's recipe is withheld."""
-    return recipe if recipe in {path.stem for path in RECIPES.glob("*.yaml")} else "custom recipe"
+    return recipe if recipe in {"adapt", *(path.stem for path in RECIPES.glob("*.yaml"))} else "custom recipe"
 
 
 def shareable_yaml(config: Config) -> str:
@@ -35,7 +35,8 @@ def _shareable(section: Any, defaults: Any) -> dict[str, Any]:
     values = {}
     for field in dataclasses.fields(section):
         value, default = getattr(section, field.name), getattr(defaults, field.name)
-        text = str | list | dict if isinstance(section, ReaderSettings) else str
+        private = isinstance(section, ReaderSettings) or (field.metadata and field.metadata["rules"].private)
+        text = str | list | dict if private else str
         if dataclasses.is_dataclass(value):
             value = _shareable(value, default)
         elif isinstance(value, text) and value != default and not field.metadata["rules"].choices:

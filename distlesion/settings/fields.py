@@ -38,6 +38,8 @@ class Rules:
     choices: tuple[str, ...] = ()
     changes: Changes = Changes.NETWORKS
     per_backbone: bool = False  # it may differ between backbones
+    names_backbones: bool = False  # its value, its items or its keys do
+    private: bool = False  # a list or a map that holds paths, so no report shows it
     batches: bool = False  # networks that differ in it cannot share their batches
     decodes: bool = False  # each value needs its own decoded copy of the images
     searchable: bool = False  # a sweep's trials may differ in it

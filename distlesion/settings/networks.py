@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from distlesion.core.errors import UserError
 from distlesion.settings.fields import Changes, Idle, setting
@@ -34,7 +35,11 @@ def _unless_schedule(name: str) -> Idle:
 
 @dataclass
 class GridConfig:
-    backbones: list[str] = setting(["regnety_002"], "Any timm names, with or without a weights tag")
+    backbones: list[str] = setting(
+        ["regnety_002"],
+        "Any timm names, with or without a weights tag; `hf-hub:` names; or folders",
+        names_backbones=True,
+    )
     heads: list[str] = _own(list(HEADS[:4]), "The heads that each backbone gets", choices=HEADS)
     share_trunk: bool = _own(False, "One backbone feeds all its heads. Faster, and not the paper's method")
     head_width: int = _head(128, "Filters in a head's first block. Its other layers scale with it", 8, 1024)
@@ -45,6 +50,12 @@ class GridConfig:
         True, "`false` starts from random weights. On the command line it also lifts `train.freeze`"
     )
     weights: str | None = setting(None, "A folder of pretrained weights, in place of the hub")
+    sources: dict[str, dict[str, Any]] = setting(
+        {},
+        "A run fills this in with the source and the layout of each `hf-hub:` name and folder",
+        changes=Changes.NOTHING,
+        private=True,
+    )
 
 
 @dataclass

@@ -26,7 +26,7 @@ _free = partial(setting, changes=Changes.NOTHING)
 @dataclass
 class SplitConfig:
     protocol: str = _splitting("grouped", "How rows are held out", choices=("grouped", "kfold", "paper"))
-    validation: float = _splitting(0.15, "The share of the images for validation", 0.01, 0.45)
+    validation: float = _splitting(0.15, "The share of the images for validation", 0.01, 0.9)
     test: float = _splitting(0.15, "The share of the images for testing", 0.01, 0.45)
     folds: int = _splitting(5, "How many folds `kfold` makes", 2, 20)
     seed: int | None = _splitting(0, "Draws the split and its folds. `null` follows `seed`", 0)
@@ -61,7 +61,9 @@ class TuneConfig:
     space: dict[str, Any] | None = _search(
         None, "For each searched setting, a list of choices, `LOW to HIGH` or `LOW to HIGH log`"
     )
-    backbones: list[str] = _search([], "The backbones that a trial trains. By default, the first")
+    backbones: list[str] = _search(
+        [], "The backbones that a trial trains. By default, the first", names_backbones=True
+    )
     grace: float = _search(
         0.25, "The share of its training before a trial can be stopped. 1 stops none", 0.01, 1
     )
@@ -116,7 +118,7 @@ class Config:
         {}, "For a class or an OCT measurement, the name that pages show. Well-known codes have one already"
     )
     per_backbone: dict[str, dict[str, Any]] = setting(
-        {}, "For a backbone's name, the settings that it has alone"
+        {}, "For a backbone's name, the settings that it has alone", names_backbones=True
     )
 
     @property
@@ -128,6 +130,10 @@ class Config:
         """Refuses settings that do not fit together."""
         check_names("grid.heads", self.grid.heads)
         self.train.check()
+        if self.split.protocol != "kfold" and self.split.validation + self.split.test > 0.96:
+            raise UserError(
+                "split.validation and split.test leave too little to train on; lower one of them."
+            )
         if self.metadata.fields and self.metadata.batch_size < (least := 2 * self.train.workers):
             raise UserError(f"metadata.batch_size is too small for train.workers; give at least {least}.")
         if self.grid.weights and not self.grid.pretrained:

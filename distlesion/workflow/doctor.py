@@ -65,7 +65,7 @@ def fetch_weights(specs: Iterable[NetworkSpec]) -> list[str]:
     """Downloads and checks pretrained weights. Returns the names of their backbones."""
     configs = {spec.pretrained: spec.config for spec in specs if spec.pretrained}
     for backbone, config in configs.items():
-        check_weights(backbone, config.data.size, config.grid.weights)
+        check_weights(backbone, config.data.size, config.grid.weights, config.grid.sources.get(backbone))
     return list(configs)
 
 

@@ -19,9 +19,11 @@ SHARD_IMAGES = 500
 
 def fetch_weights(command: Command, specs: Iterable[NetworkSpec]) -> None:
     pending = (spec for spec in specs if not command.run.network(spec.name).finished)
+    grid = command.config.grid
     for backbone in doctor.fetch_weights(pending):
-        if command.exchange:
-            share_weights(backbone, command.config.grid.weights, command.exchange)
+        # A run also keeps a user's own backbone until it has finished, since the source may go.
+        if (own := grid.sources.get(backbone)) or command.exchange:
+            share_weights(backbone, grid.weights, command.run.exchange, own)
 
 
 def decode(command: Command, decoder: Decoder, dataset: Dataset) -> None:

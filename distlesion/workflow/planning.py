@@ -113,14 +113,14 @@ class Plan:
     def _weights(self) -> str:
         pretrained = [spec for spec in self.pending if spec.pretrained]
         if not pretrained:
-            return "random start"
-        folder, missing = pretrained[0].config.grid.weights, []
+            return "the first model's" if any(spec.adapted for spec in self.pending) else "random start"
+        grid, missing = pretrained[0].config.grid, []
         for backbone in dict.fromkeys(str(spec.pretrained) for spec in pretrained):
             try:
-                find_weights(backbone, folder, download=False)
+                find_weights(backbone, grid.weights, download=False, own=grid.sources.get(backbone))
             except MissingWeights:
                 missing.append(backbone)
-        lacking = f"missing from {folder}" if folder else "still to download"
+        lacking = f"missing from {grid.weights}" if grid.weights else "still to download"
         return f"pretrained; {lacking}: {', '.join(missing)}" if missing else "pretrained, all at hand"
 
 

@@ -9,6 +9,7 @@ from distlesion.data.titles import Titles
 from distlesion.runs.folder import RunFolder
 from distlesion.settings.schema import Config
 from distlesion.workflow import doctor, state
+from distlesion.workflow.backbones import name_backbones
 from distlesion.workflow.command import Command
 from distlesion.workflow.method import Method, Paths, RunData
 from distlesion.workflow.networks import fetch_weights
@@ -25,6 +26,7 @@ class Result:
 def train_run(
     method: Method, config: Config, recipe: str, paths: Paths, run: RunFolder, dry_run: bool
 ) -> Result:
+    config = name_backbones(config, run)
     command = Command(method.settle(config, paths), run, method.networks, recipe, dry_run)
     open_data = method.read(command.config, paths)
     with command:

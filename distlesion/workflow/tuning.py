@@ -13,6 +13,7 @@ from distlesion.sweep.search import Objective, Search
 from distlesion.sweep.space import candidate, own_values, read_space, written
 from distlesion.sweep.trials import SETTLED, Trial
 from distlesion.training.cohorts import Devices
+from distlesion.workflow.backbones import name_backbones
 from distlesion.workflow.command import Command
 from distlesion.workflow.method import Method, Paths
 from distlesion.workflow.sweep_folder import SweepFolder
@@ -22,6 +23,7 @@ from distlesion.workflow.trials import TrialPlan
 
 
 def tune_recipe(method: Method, config: Config, recipe: str, paths: Paths, run: SweepFolder) -> Sweep:
+    config = name_backbones(config, run)
     space = read_space(config)
     trials = method.trials(config, space)
     command = Command(method.settle(config, paths), run, trials.shared_networks, recipe)

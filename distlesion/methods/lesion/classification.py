@@ -51,7 +51,8 @@ class Classification(Task[ClassifierSpec]):
 
     def create_network(self, spec: ClassifierSpec) -> Network:
         config = spec.config
-        weights = find_weights(spec.backbone, config.grid.weights) if config.grid.pretrained else None
+        own = config.grid.sources.get(spec.backbone)
+        weights = find_weights(spec.backbone, config.grid.weights, own=own) if spec.pretrained else None
         network = Network(Architecture.of(config, len(self.batches.shares)), weights)
         network.freeze(config.train.freeze)
         return network

@@ -9,6 +9,7 @@ from distlesion.data.preparation import MaskedPreparation, Preparation
 from distlesion.data.sampling import BatchSettings
 from distlesion.ensemble.members import Member
 from distlesion.methods.lesion.settings import LesionConfig
+from distlesion.models.architecture import Architecture
 from distlesion.settings.fields import Changes
 from distlesion.settings.networks import AugmentConfig, TrainConfig
 from distlesion.settings.recipes import for_backbone
@@ -51,7 +52,11 @@ class ClassifierSpec(NetworkSpec):
 
     @property
     def pretrained(self) -> str | None:
-        return self.backbone if self.config.grid.pretrained else None
+        return self.backbone if self.config.grid.pretrained and not self.adapted else None
+
+    @property
+    def adapted(self) -> bool:
+        return bool(self.config.adapt.model)
 
     @property
     def decoder(self) -> Preparation:
@@ -75,6 +80,8 @@ class ClassifierSpec(NetworkSpec):
     def why_gone(self, specs: Sequence[NetworkSpec]) -> str:
         if any(spec.name.startswith(f"{self.backbone}/") for spec in specs):
             return super().why_gone(specs)
+        if source := self.config.grid.sources.get(self.backbone, {}).get("source"):
+            return f"{source} has changed, or grid.backbones no longer has it"
         return f"grid.backbones no longer has {self.backbone}"
 
 
@@ -120,6 +127,8 @@ def list_classifiers(config: LesionConfig) -> list[ClassifierSpec]:
     specs = []
     for backbone in config.grid.backbones:
         own = _with_family_rate(for_backbone(config, backbone))
+        if own.adapt.light:
+            own = replace(own, train=replace(own.train, epochs=0))
         for heads in [own.grid.heads] if own.grid.share_trunk else [[head] for head in own.grid.heads]:
             single = replace(own, grid=replace(own.grid, heads=heads))
             for condition in config.study.conditions or [""]:
@@ -132,7 +141,7 @@ def _with_family_rate(config: LesionConfig) -> LesionConfig:
         return config
     from distlesion.models.families import trunk_lr_of  # imports torch
 
-    share = trunk_lr_of(config.grid.backbones[0]) if config.grid.pretrained else 1.0
+    share = trunk_lr_of(Architecture.of(config, 2)) if config.grid.pretrained else 1.0
     return replace(config, train=replace(config.train, trunk_lr=share))
 
 

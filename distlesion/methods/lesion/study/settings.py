@@ -29,7 +29,9 @@ class SvmConfig:
 
 @dataclass
 class HybridConfig:
-    backbone: str = _study("proposed_cnn", "The CNN whose features the hybrid's forest takes")
+    backbone: str = _study(
+        "proposed_cnn", "The CNN whose features the hybrid's forest takes", names_backbones=True
+    )
     conditions: list[str] = _study(
         list(CONDITIONS[-1:]), "Each must be in `study.conditions`", choices=CONDITIONS
     )
