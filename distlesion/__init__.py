@@ -1,6 +1,19 @@
 """From images and a table to an honest skin-lesion ensemble."""
 
-from distlesion.api import audit, demo, doctor, evaluate, export, predict, serve, shap_values, train, tune
+from distlesion.api import (
+    adapt,
+    audit,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    load,
+    predict,
+    serve,
+    shap_values,
+    train,
+    tune,
+)
 from distlesion.core.errors import TrainingError, UserError
 from distlesion.core.version import VERSION
 
@@ -8,11 +21,13 @@ __version__ = VERSION
 __all__ = [
     "TrainingError",
     "UserError",
+    "adapt",
     "audit",
     "demo",
     "doctor",
     "evaluate",
     "export",
+    "load",
     "predict",
     "serve",
     "shap_values",

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distlesion.auditing import findings
 from distlesion.auditing import text as audit_text
@@ -12,9 +12,13 @@ from distlesion.auditing.duplicates.embedding import Embedder
 from distlesion.auditing.duplicates.search import Search, search
 from distlesion.auditing.findings import Leak
 from distlesion.auditing.precautions import precautions
+from distlesion.core.frames import with_type
 from distlesion.data.giveaways import Giveaway, find_giveaways
 from distlesion.data.groups import name_groups
 from distlesion.data.manifest import Manifest, Problem, Sample
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SYNTHETIC = "Generated pictures are checked for copies, but not for other photographs of one lesion."
 _TABLES_ONLY = "No image is at hand, so the counts are the tables' own and no duplicates were looked for."
@@ -47,6 +51,19 @@ class Audit:
     def warnings(self) -> list[str]:
         """One sentence for each kind of finding."""
         return [finding.sentence for finding in audit_text.summarise(self)]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each usable image, with its group and the other cells of its table."""
+        import pandas as pd
+
+        roles = ("image", "label", "lesion", "patient", "split")
+        own = {role: [getattr(sample, role) for sample in self.samples] for role in roles}
+        own |= {"file": [str(sample.path) for sample in self.samples], "group": self.groups}
+        frame = pd.DataFrame({name: cells for name, cells in own.items() if any(cells)})
+        fields = pd.DataFrame([sample.fields for sample in self.samples])
+        return frame.join(
+            fields.apply(with_type).rename(columns=lambda n: f"{n}_in_table" if n in own else n)
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -2,6 +2,9 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Self
 
 from rich import progress as bars
@@ -10,6 +13,17 @@ from rich.console import Console
 from distlesion.core.errors import printable
 
 PLAIN_SECONDS = 30  # without a terminal, the time between two lines of progress
+_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
+
+
+@contextmanager
+def saying_once(said: set[str]) -> Iterator[None]:
+    """Inside this, a display passes over the lines in `said`, and adds the others to it."""
+    token = _said.set(said)
+    try:
+        yield
+    finally:
+        _said.reset(token)
 
 
 class Display:
@@ -43,6 +57,10 @@ class Display:
 
     def say(self, text: str) -> None:
         self._said = time.monotonic()
+        if (said := _said.get()) is not None:
+            if text in said:
+                return
+            said.add(text)
         self._console.print(printable(text))
 
     def progress(self, stage: str, done: float, total: float) -> None:

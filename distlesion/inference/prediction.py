@@ -3,15 +3,16 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from distlesion.core.errors import UserError
 from distlesion.core.storage import Remote
+from distlesion.data.arrays import as_bytes
 from distlesion.data.discover import image_id
 from distlesion.data.images import BadImage, read_file
 from distlesion.data.preparation import Preparation
@@ -40,25 +41,32 @@ class Predictor:
         self, folder: RunFolder, settings: InferenceConfig | None = None, model: SavedModel | None = None
     ) -> None:
         self.folder, self.settings = folder, settings or InferenceConfig()
-        self.model = model or SavedModel.load(folder)
-        verify(folder, self.model.checksums)
+        self.model = model or folder.keep("model", partial(SavedModel.load, folder))
+        folder.keep("checksums", partial(verify, folder, self.model.checksums))
         self.classes, self.fields = self.model.classes, self.model.fields
         self.synthetic = self.model.synthetic
-        self._kept: dict[str, Classify] = {}
-        self._room, self._turn = KEPT_BYTES, threading.Lock()
+        self._kept = folder.keep(("classifiers", self.settings.device), dict[str, tuple[Classify, int]])
+        self._turn = folder.keep("turn", threading.Lock)
 
     @classmethod
     def open(cls, path: str | Path, settings: InferenceConfig | None = None) -> Self:
         """`path` is a finished RUN or an export."""
         return cls(model_folder(path), settings)
 
+    def preload(self) -> None:
+        """Loads the networks now, and not when the first image comes."""
+        for saved in self.model.networks:
+            self._classifier(saved)
+        if self.model.segmenter:
+            self._segmenter  # noqa: B018
+
     def predict(
         self,
-        images: Sequence[Image],
+        images: Sequence[Any],
         fields: Sequence[Mapping[str, str]] | None = None,
         progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> Predictions:
-        """An image is a file, named by its stem, or a file's bytes, named by its place from 1.
+        """An image is a file, named by its stem, or else bytes, an array or a PIL image, named by its place.
 
         `fields` has each image's patient fields, which may be empty.
         """
@@ -66,6 +74,7 @@ class Predictor:
             raise UserError(
                 f"There are {len(images)} images but fields for {len(fields)}; give one for each."
             )
+        images = [Path(own) if isinstance(own, str | Path) else as_bytes(own) for own in images]
         with self._turn:
             reader = _Reader(images, self.settings.batch_size or self._engine.batch, self._engine.threads)
             if self.model.segmenter:
@@ -112,20 +121,22 @@ class Predictor:
 
     @cached_property
     def _engine(self) -> Engine:
-        return engine_for(self.folder, self.settings.device)
+        device = self.settings.device
+        return self.folder.keep(("engine", device), partial(engine_for, self.folder, device))
 
     @cached_property
     def _segmenter(self) -> Outline:
         assert self.model.segmenter
-        return self._engine.segmenter(self.model.segmenter)
+        load = partial(self._engine.segmenter, self.model.segmenter)
+        return self.folder.keep(("segmenter", self.settings.device), load)
 
     def _classifier(self, saved: SavedNetwork) -> Classify:
         if saved.name in self._kept:
-            return self._kept[saved.name]
+            return self._kept[saved.name][0]
         classify, weights = self._engine.classifier(saved), self.folder.network(saved.name).weights
         size = weights.info().size if isinstance(weights, Remote) else weights.stat().st_size
-        if size <= self._room:
-            self._kept[saved.name], self._room = classify, self._room - size
+        if size + sum(taken for _, taken in self._kept.values()) <= KEPT_BYTES:
+            self._kept[saved.name] = classify, size
         return classify
 
 

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, fields
 from functools import cached_property
@@ -42,6 +42,7 @@ class NetworkFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.start = path / "start.safetensors"  # in an adapted run, until the network has finished
         self.checkpoint = path / "checkpoint.safetensors"
         self.weights = path / "weights.safetensors"
         self.predictions = path / "predictions.arrow"
@@ -70,6 +71,7 @@ class RunFolder:
         self.stamp = self.path / "run.json"
         self.config = self.path / "config.yaml"
         self.splits = self.path / "splits.csv"
+        self.lesions = self.path / "lesions.csv"  # each image's lesion, under data.per=lesion
         self.inputs = self.path / "inputs.json"
         self.state = self.path / "state.json"
         self.metrics = self.path / "metrics.json"
@@ -78,17 +80,28 @@ class RunFolder:
         self.model = self.path / "model.json"
         self.predictions = self.path / "predictions.csv"
         self.sketches = self.path / "sketches.bin"
+        # An adapted run has these three of the model that it started from.
+        self.origin = self.path / "first/origin.json"
+        self.inherited = self.path / "first/splits.csv"
+        self.inherited_sketches = self.path / "first/sketches.bin"
         self.log = self.path / "train.log"
         self.sweep = self.path / "sweep.json"
         self.best = self.path / "best.yaml"
         self.exchange = self.path / ".exchange"  # what a cluster's nodes pass to each other
         self.log_file = self.log  # the local file to append to, while the run is locked
+        self.kept: dict[Hashable, Any] | None = None  # `distlesion.load` turns `keep` on with this
         self._lease: Lease | None = None
         self._log_sent = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the path is sent to a worker. The lock stays with the command."""
         return type(self), (str(self.path),)
+
+    def keep[T](self, key: Hashable, load: Callable[[], T]) -> T:
+        """What `load` gives. A model that stays loaded calls it only once for each key."""
+        if self.kept is None:
+            return load()
+        return self.kept[key] if key in self.kept else self.kept.setdefault(key, load())
 
     def network(self, name: str) -> NetworkFolder:
         return NetworkFolder(self.path / "networks" / name)
@@ -209,15 +222,28 @@ class RunFolder:
         return _read_if_there(self.stamp).get("id") or uuid.uuid4().hex
 
     def write_split(self, split: Split) -> None:
-        write_csv(self.splits, [field.name for field in fields(SplitRow)], map(astuple, split.rows))
+        write_rows(self.splits, split.rows)
 
     def read_split(self) -> Split:
-        try:
-            rows: list[dict[str, Any]] = read_csv(self.splits)
-            for row in rows:
-                row["fold"] = int(row["fold"]) if row["fold"] else None
-            return Split([SplitRow(**row) for row in rows])
-        except (FileNotFoundError, KeyError, TypeError, ValueError):
-            raise UserError(
-                f"{self.splits} is damaged or missing; restore it from a copy, or choose another --out."
-            ) from None
+        return Split(_read_rows(self.splits))
+
+    def read_learned(self) -> list[SplitRow]:
+        """The training and validation rows, with those of any model that this one was adapted from."""
+        inherited = _read_rows(self.inherited) if self.origin.is_file() else []
+        return [row for row in self.read_split().rows if row.split != "test"] + inherited
+
+
+def write_rows(path: Path, rows: list[SplitRow]) -> None:
+    write_csv(path, [field.name for field in fields(SplitRow)], map(astuple, rows))
+
+
+def _read_rows(path: Path) -> list[SplitRow]:
+    try:
+        rows: list[dict[str, Any]] = read_csv(path)
+        for row in rows:
+            row["fold"] = int(row["fold"]) if row["fold"] else None
+        return [SplitRow(**row) for row in rows]
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        raise UserError(
+            f"{path} is damaged or missing; restore it from a copy, or choose another --out."
+        ) from None

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from distlesion.core.words import counted, versus
 from distlesion.data.splits import split_seed
 from distlesion.settings.schema import Config
 from distlesion.sweep.space import Space, Values, candidate, written
 from distlesion.sweep.trials import Trial, ranked
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 OPTIMISTIC = (
     "The best of many validation scores is optimistic. Train best.yaml, and quote the score on its test rows."
@@ -55,6 +59,16 @@ class Sweep:
     def shown(self, trial: Trial, key: str) -> str:
         values = self.own | trial.values
         return written(values[key]) if key in values else "by backbone"
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each trial, with its validation score and the searched settings."""
+        import pandas as pd
+
+        facts = ("state", "score", "progress", "seconds")
+        return pd.DataFrame(
+            {"trial": trial.number} | {name: getattr(trial, name) for name in facts} | self.own | trial.values
+            for trial in self.trials
+        )
 
     def describe(self) -> str:
         synthetic = " on synthetic data" if self.synthetic else ""

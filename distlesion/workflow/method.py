@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from distlesion.core.errors import UserError
 
 if TYPE_CHECKING:
     from distlesion.auditing.audit import Audit
@@ -38,6 +40,7 @@ class RunData:
     plan_text: str = ""  # lines that follow the plan
     digest: str = ""  # of any further data; if it changes, the results are made again
     binding_digest: str = ""  # of data that the model is fitted to; if it changes, a finished run refuses
+    lesions: dict[str, str] = field(default_factory=dict)  # by image, under data.per=lesion
 
 
 class Method[C: Config, Data: RunData](ABC):
@@ -46,9 +49,16 @@ class Method[C: Config, Data: RunData](ABC):
     name: str  # as a recipe and model.json have it
     schema: type[C]
     demo_recipe: str
+    takes_measurements = False  # whether `predict` takes a table of them in place of images
 
     @abstractmethod
     def write_demo_data(self, folder: Path) -> Path: ...
+
+    def adapted_recipe(self, first: RunFolder, settings: Settings) -> C:
+        """The settings of a run that starts from this model."""
+        raise UserError(
+            f"{first.path} is a kind of model that cannot be adapted; use `train` on the new data."
+        )
 
     def settle(self, config: C, paths: Paths) -> C:
         """Fills in the settings that depend on a first look at the data."""
@@ -71,6 +81,10 @@ class Method[C: Config, Data: RunData](ABC):
     @abstractmethod
     def load(self, folder: RunFolder) -> object:
         """Raises UserError if the saved model is damaged."""
+
+    @abstractmethod
+    def preload(self, folder: RunFolder, settings: Settings) -> list[str]:
+        """Has the folder keep all that `predict` loads for these settings. Returns the model's classes."""
 
     @abstractmethod
     def predict(

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distlesion.core.files import cache_folder, remove_stale
+from distlesion.core.frames import read_frame
 from distlesion.data.titles import Titles
+from distlesion.ensemble.prevalence import class_shares
+from distlesion.ensemble.trust import Trust
 from distlesion.runs.folder import RunFolder
 from distlesion.settings.schema import Config
 from distlesion.workflow import doctor, state
@@ -15,12 +18,18 @@ from distlesion.workflow.method import Method, Paths, RunData
 from distlesion.workflow.networks import fetch_weights
 from distlesion.workflow.planning import Plan, make_plan
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @dataclass(frozen=True)
 class Result:
     path: Path
     plan: str
     metrics: dict[str, Any] = field(default_factory=dict)  # as in metrics.json; empty after a dry run
+
+    def to_pandas(self, table: str = "scores") -> "pd.DataFrame":
+        return read_frame(self.path, table)
 
 
 def train_run(
@@ -34,6 +43,7 @@ def train_run(
             fetch_weights(command, command.specs)
         data = open_data(command)
         Titles().with_setting(config.titles, [*data.dataset.split.classes, *command.config.columns])
+        class_shares(config.prevalence, data.dataset.split.classes, Trust(watched=config.refer.classes))
         plan = plan_run(command, data)
         text = plan.describe() + data.plan_text
         if dry_run:

@@ -51,10 +51,10 @@ class Matcher:
         imagined = {source: Folder(self.home(source).root) for source in self.sources if source.labels}
         for source, folder in imagined.items():
             for table in source.labels:
-                names = layouts.candidates(table, "id", self.settings) or layouts.file_columns(table)
+                names = layouts.candidates(table, "id", self.settings) + layouts.file_columns(table)
+                if any(ImageIndex({}).count(table.columns[name], table.home) for name in names):
+                    return  # the cells are paths of files in another folder
                 for name in names[:1]:
-                    if ImageIndex({}).count(table.columns[name], table.path.parent):
-                        return  # the cells are paths of files in another folder
                     folder.images |= imagined_files(folder.root, table.columns[name])
         self.imagined = {source: folder for source, folder in imagined.items() if folder.images}
 

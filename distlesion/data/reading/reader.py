@@ -12,7 +12,7 @@ from distlesion.core.errors import UserError
 from distlesion.core.mirror import absolute
 from distlesion.core.words import some
 from distlesion.data.discover import find_images, unpacked
-from distlesion.data.manifest import Manifest, Problem
+from distlesion.data.manifest import SYNTHETIC_MARKER, Manifest, Problem
 from distlesion.data.reading.folders import LEVEL_SETTINGS, match_masks
 from distlesion.data.reading.matching import Matcher
 from distlesion.data.reading.merge import merge
@@ -48,6 +48,8 @@ def read_manifest(
     manifest.problems += unread
     manifest.tables_only = bool(matcher.imagined)
     manifest.synthetic = any(f.synthetic for f in matcher.folders) or any(s.synthetic for s in opened)
+    homes = {sample.path.parent for sample in manifest.samples}  # a table may lie far from its images
+    manifest.synthetic |= any((up / SYNTHETIC_MARKER).is_file() for own in homes for up in (own, own.parent))
     _report_unused_tables(manifest, matcher)
     _report_unused_files(manifest, matcher, listed)
     _add_masks(manifest, matcher, _setting_folder(settings, "masks"))

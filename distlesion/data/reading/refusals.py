@@ -8,6 +8,7 @@ from distlesion.core.errors import UserError
 from distlesion.core.words import some, tally
 from distlesion.data.diagnoses import is_diagnosis
 from distlesion.data.giveaways import is_id_field
+from distlesion.data.in_memory import FRAME
 from distlesion.data.names import as_text, fold, id_key
 from distlesion.data.published import PUBLIC_ID
 from distlesion.data.reading import layouts
@@ -43,7 +44,10 @@ def no_images(source: Source, searched: list[Folder], settings: ReaderSettings) 
         message = (
             f"{table.name} labels {classes}, but {where} has no images; set data.images to their folder."
         )
-        if table.path.suffix.lower() == ".parquet":
+        if table.path.name == FRAME:
+            message = f"No row of the DataFrame has the path of an image in or from {Path.cwd()}; "
+            message += "set data.images to their folder."
+        elif table.path.suffix.lower() == ".parquet":
             message += " Pictures inside a Parquet file are not read; save them as files."
     elif cause := not_utf8(images) or next(filter(None, cut), None):
         message = f"No row of {table.name} names an image in {where}. {cause}"

@@ -46,7 +46,7 @@ def id_column(
     `used`, the id columns of other tables, is given for a table without labels. The numbers in such a table
     may be patients', so they need one of those names.
     """
-    beside, possible = table.path.parent, min(len(table.rows), len(index.images))
+    beside, possible = table.home, min(len(table.rows), len(index.images))
     if chosen := table.find(settings.id_column):
         return chosen[0] if index.count(table.columns[chosen[0]], beside) else None
     usual = list(dict.fromkeys(layouts.candidates(table, "id", settings) + table.find(*(used or ()))))
@@ -158,7 +158,7 @@ def table_rows(
         if split:
             row.cells["split"] = row.cells[split]
     hints = [(row.patient, row.lesion, row.split or suggested, row.label) for row in rows]
-    for row, found in zip(rows, index.find(table.columns[ids], table.path.parent, hints), strict=True):
+    for row, found in zip(rows, index.find(table.columns[ids], table.home, hints), strict=True):
         if len(found) == 1:
             row.path = found[0]
         elif found:

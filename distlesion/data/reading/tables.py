@@ -15,6 +15,7 @@ from pathlib import Path
 from distlesion.core.errors import UserError
 from distlesion.core.files import unshielded
 from distlesion.data.discover import is_image
+from distlesion.data.in_memory import FRAME
 from distlesion.data.names import column_key, shape, split_in, without_split
 from distlesion.data.published import PUBLIC_ID
 from distlesion.data.reading import workbooks
@@ -52,6 +53,11 @@ class Table:
         return str(self.path.parent / self.name)
 
     @property
+    def home(self) -> Path:
+        """Where the relative paths in its cells start."""
+        return Path() if self.path.name == FRAME else self.path.parent
+
+    @property
     def split(self) -> str | None:
         """The split that its name suggests."""
         return split_in(self.sheet or "") or split_in(self.path.stem)
@@ -71,7 +77,9 @@ def is_table(name: str) -> bool:
     path = Path(name.lower())
     if path.suffix in ("", ".txt"):
         is_list = path.suffix and split_in(path.stem) and _LIST.fullmatch(without_split(path.stem))
-        return bool(is_list or re.search("metadata|label|truth|diagnos|patient|lesion", path.stem))
+        return name == FRAME or bool(
+            is_list or re.search("metadata|label|truth|diagnos|patient|lesion", path.stem)
+        )
     return path.suffix in (".csv", ".tsv", ".tab", ".parquet", *_WORKBOOKS)
 
 
@@ -229,10 +237,12 @@ def _tidied(grid: Grid) -> Grid:
 
 def _table(path: Path, sheet: str | None, grid: Grid, expected: Set[str]) -> Table:
     grid = _tidied(grid)
-    top, has_header = _header_row(grid[:_HEADER_WITHIN], expected)
+    is_frame = path.name == FRAME  # its header is certain, and its rows count from 0
+    top, has_header = (0, True) if is_frame else _header_row(grid[:_HEADER_WITHIN], expected)
     header = grid[top] if has_header else [""] * max(map(len, grid[top : top + _HEADER_WITHIN]))
     start = top + has_header
-    body = {number: row for number, row in enumerate(grid[start:], start + 1) if any(row) and row != header}
+    numbered = enumerate(grid[start:], 0 if is_frame else start + 1)
+    body = {number: row for number, row in numbered if any(row) and row != header}
     if all(row[0] == str(n) and any(row[len(header) :]) for n, row in enumerate(body.values(), 1)):
         header.insert(0, "")  # R gives its row numbers no header cell
     if sum(max(len(header) - len(row), 0) for row in body.values()) > workbooks.MAX_CELLS:

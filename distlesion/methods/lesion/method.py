@@ -34,6 +34,11 @@ class Lesions(Method[LesionConfig, RunData]):
 
         return write_lesions(folder)
 
+    def adapted_recipe(self, first: RunFolder, settings: Settings) -> LesionConfig:
+        from distlesion.methods.lesion.adapt.recipe import adapted_recipe
+
+        return adapted_recipe(first, settings)
+
     def networks(self, config: LesionConfig) -> list[NetworkSpec]:
         from distlesion.methods.lesion.specs import list_classifiers, list_segmenters
 
@@ -58,6 +63,12 @@ class Lesions(Method[LesionConfig, RunData]):
         from distlesion.inference.model import SavedModel
 
         return SavedModel.load(folder)
+
+    def preload(self, folder: RunFolder, settings: Settings) -> list[str]:
+        from distlesion.inference.prediction import Predictor
+
+        (model := Predictor(folder, load_settings(PredictConfig, settings))).preload()
+        return model.classes
 
     def predict(
         self,

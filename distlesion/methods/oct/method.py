@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 class Oct(Method[OctRecipe, "OctData"]):
     name, schema, demo_recipe = "oct", OctRecipe, "demo-oct"
+    takes_measurements = True
 
     def write_demo_data(self, folder: Path) -> Path:
         from distlesion.methods.oct.phantoms import write_phantoms
@@ -65,6 +66,13 @@ class Oct(Method[OctRecipe, "OctData"]):
         from distlesion.methods.oct.saving import load_model
 
         return load_model(folder)
+
+    def preload(self, folder: RunFolder, settings: Settings) -> list[str]:
+        from distlesion.methods.oct.saving import load_model
+
+        config, model = load_settings(OctPredictConfig, settings), load_model(folder)
+        model.extractor(folder, config.device).load()
+        return model.classes
 
     def predict(
         self,

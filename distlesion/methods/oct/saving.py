@@ -62,6 +62,10 @@ def save_model(model: OctModel, folder: RunFolder) -> None:
 
 
 def load_model(folder: RunFolder) -> OctModel:
+    return folder.keep("model", lambda: _load(folder))
+
+
+def _load(folder: RunFolder) -> OctModel:
     saved = folder.read_model()
     verify(folder, saved.get("checksums", {}))
     try:

@@ -21,6 +21,10 @@ Network = Callable[[np.ndarray], np.ndarray]  # uint8 (1, H, W, 1) to logits (1,
 
 def load_network(run: RunFolder, spec: ScanSegmenterSpec, device: str) -> Network:
     """Loads a U-Net: with ONNX Runtime from an export, and with PyTorch from a run."""
+    return run.keep((spec.name, device), lambda: _load(run, spec, device))
+
+
+def _load(run: RunFolder, spec: ScanSegmenterSpec, device: str) -> Network:
     if isinstance(run, ExportFolder):
         check_device(device)
         graph = load_graph(run.graph(spec.name))
