@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from distlesion.core.errors import UserError, nearest
@@ -18,7 +18,7 @@ from distlesion.data.reading.lookup import ImageIndex
 from distlesion.data.reading.rows import Row, id_column, table_rows
 from distlesion.data.reading.sources import named_tables
 from distlesion.data.reading.where import matching
-from distlesion.settings.sources import ReaderSettings, TableSettings
+from distlesion.settings.sources import TableSettings
 
 # Columns that are filled in after the diagnosis. In a small table the audit may not notice them.
 _AFTER_DIAGNOSIS = re.compile(
@@ -78,7 +78,7 @@ def read_fields(
 ) -> tuple[list[dict[str, str]], list[str]]:
     """Each file's named fields (all its cells if `names` is None), and notes for the user."""
     table, files = absolute(table), [absolute(file) for file in files]
-    rows, headers = _rows_about(files, table, settings)
+    rows, headers = rows_about(files, table, settings)
     available = {column for row in rows for column in row.fields}
     columns = {name: columns_of(name, available) for name in names or ()}
     found: dict[Path | None, dict[str, str]] = {}
@@ -113,15 +113,15 @@ def wanted_files(table: Path | None, files: list[Path], settings: TableSettings)
     """The files whose rows have the values in data.where, and a note."""
     if not table:
         raise UserError("data.where chooses images by their rows; give the table as --metadata.")
-    rows, _ = _rows_about(files, absolute(table), settings)
+    rows, _ = rows_about(files, absolute(table), settings)
     cells = [*((row.path, row.fields | row.cells) for row in rows), *((file, {}) for file in files)]
     kept, note = matching(cells, settings.where)
     return [file for file in files if file in kept], note
 
 
-def _rows_about(files: list[Path], path: Path, given: TableSettings) -> tuple[list[Row], list[str]]:
+def rows_about(files: list[Path], path: Path, given: TableSettings) -> tuple[list[Row], list[str]]:
     """The rows that name exactly one of the files, and the table's headers."""
-    settings = ReaderSettings(**asdict(given), keep_split=False, infer_ids=False)
+    settings = given.for_reader(keep_split=False, infer_ids=False)
     tables = named_tables(path, settings)
     layouts.check_columns(tables, settings)
     root = Path(os.path.commonpath([file.parent for file in files]))

@@ -1,11 +1,15 @@
-"""One answer for each lesion, from the answers for its images."""
+"""One answer for each lesion: the mean of its images' probabilities, taken before calibration.
+
+A geometric mean, and weights by the type of image, did no better on validation rows (docs/predict.md).
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from distlesion.ensemble.predictions import Predictions
-from distlesion.ensemble.trust import Trust
+from distlesion.ensemble.trust import SEPARATOR, Trust
 
 
 class Lesions:
@@ -16,10 +20,25 @@ class Lesions:
         self.rows: dict[str, list[int]] = {}
         for row, name in enumerate(names):
             self.rows.setdefault(name, []).append(row)
+        self._order = np.array([row for rows in self.rows.values() for row in rows], int)
+        self._sizes = np.array(list(map(len, self.rows.values())), int)
+        self._starts = self._sizes.cumsum() - self._sizes
 
-    def mean(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
-        """Each lesion's mean along the axis of rows."""
-        return np.stack([values.take(rows, axis).mean(axis) for rows in self.rows.values()], axis)
+    def firsts[T](self, values: Sequence[T]) -> list[T]:
+        return [values[rows[0]] for rows in self.rows.values()]
+
+    def joined(self, texts: Sequence[str | None]) -> list[str]:
+        """Each lesion's texts in one cell."""
+        return [SEPARATOR.join(filter(None, (texts[n] for n in rows))) for rows in self.rows.values()]
+
+    def mean(self, probabilities: np.ndarray) -> np.ndarray:
+        """From (..., images, classes) to (..., lesions, classes)."""
+        sums = np.add.reduceat(probabilities[..., self._order, :], self._starts, axis=-2)
+        return sums / self._sizes[:, None].astype(sums.dtype)
+
+    def worst(self, unfamiliarity: np.ndarray) -> np.ndarray:
+        """One unfamiliar image spoils its lesion's mean, so the highest score counts."""
+        return np.maximum.reduceat(unfamiliarity[self._order], self._starts)
 
 
 def by_lesion(found: Predictions, lesions: Sequence[str]) -> Predictions:
@@ -28,10 +47,15 @@ def by_lesion(found: Predictions, lesions: Sequence[str]) -> Predictions:
     A lesion gets no answer if one of its images has an error, as the rest might look harmless without it.
     """
     own, trust = Lesions(lesions), found.trust
-    raw = Trust(1 / trust.temperature).calibrate(found.probabilities)
-    errors = [
-        "; ".join(f"{found.images[n]}: {found.errors[n]}" for n in rows if found.errors[n]) or None
-        for rows in own.rows.values()
-    ]
-    scores = None if found.unfamiliarity is None else own.mean(found.unfamiliarity)
-    return Predictions(list(own.rows), found.classes, trust.calibrate(own.mean(raw)), errors, trust, scores)
+    mean = trust.calibrate(own.mean(Trust(1 / trust.temperature).calibrate(found.probabilities)))
+    faults = [error and f"{image}: {error}" for image, error in zip(found.images, found.errors, strict=True)]
+    errors = [error or None for error in own.joined(faults)]
+    scores = None if found.unfamiliarity is None else own.worst(found.unfamiliarity)
+    names = list(own.rows)
+    return Predictions(own.joined(found.images), found.classes, mean, errors, trust, scores, lesions=names)
+
+
+def for_each_image(combined: Predictions, lesions: Sequence[str], found: Predictions) -> Predictions:
+    """Gives each image its lesion's answer. `combined` is from `by_lesion(found, lesions)`."""
+    rows = {name: row for row, name in enumerate(dict.fromkeys(lesions))}
+    return replace(combined.take([rows[name] for name in lesions]), outlines=found.outlines)

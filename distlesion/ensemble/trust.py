@@ -23,6 +23,7 @@ class Trust:
     unfamiliar_above: float | None = None
     others: list[str] = field(default_factory=list)  # the second group
     others_threshold: float | None = None
+    per: str = "image"  # or lesion: what each of the rows was that fitted it
 
     def calibrate(self, probabilities: np.ndarray) -> np.ndarray:
         """Temperature scaling, under which the most probable class stays the same."""
@@ -44,6 +45,14 @@ class Trust:
 
     def must_not_miss(self, classes: Sequence[str]) -> list[str]:
         return [name for names, _ in self.groups(classes) for name in names]
+
+    def describe_misfit(self, per: str) -> list[str]:
+        """A note, if it is to answer by another unit than it was fitted to."""
+        note = (
+            f"These answers are by {per}, but the model's calibration and thresholds were fitted by "
+            f"{self.per}. To refit them, repeat its run's command with data.per={per}; that trains nothing."
+        )
+        return [] if per == self.per else [note]
 
     def reasons(self, classes: Sequence[str]) -> list[str]:
         """Every reason for referral that it can give."""
@@ -102,6 +111,7 @@ def fit_trust(
     unfamiliarity: np.ndarray | None,
     refer: ReferConfig,
     calibrate: bool = True,
+    per: str = "image",
 ) -> Trust:
     watched, others = watched_groups(refer.classes, classes)
     temperature = _temperature(probabilities, labels) if calibrate else 1.0
@@ -112,7 +122,7 @@ def fit_trust(
         return min(_floor(scores, 1 - refer.sensitivity), LIKELY) if len(scores) else None
 
     above = None if unfamiliarity is None else unfamiliar_threshold(unfamiliarity, refer.unfamiliar)
-    return Trust(temperature, watched, threshold(watched), above, others, threshold(others))
+    return Trust(temperature, watched, threshold(watched), above, others, threshold(others), per)
 
 
 def unfamiliar_threshold(scores: np.ndarray, share: float) -> float | None:

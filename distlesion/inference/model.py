@@ -110,6 +110,7 @@ class SavedModel:
         total = sum(sum(own.weights) for own in self.networks)
         _require(abs(total - 1) < 1e-3, "its weights do not sum to 1")
         _require(0.01 < trust.temperature < 100, "its temperature is out of range")
+        _require(trust.per in ("image", "lesion"), "it answers neither by image nor by lesion")
         _require(set(trust.watched + trust.others) <= set(classes), "it refers a class that it lacks")
         _require(all(threshold <= 1 for _, threshold in trust.groups(classes)), "a threshold is out of range")
         if trust.unfamiliar_above is not None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from distlesion.reporting.charts import reliability_chart, roc_charts
 from distlesion.reporting.intervals import Bootstrap, interval, proportion
+from distlesion.reporting.malignancy import score_malignancy
 from distlesion.reporting.metrics import measure
 from distlesion.reporting.scope import scope_of
 from distlesion.reporting.scored import Scored
@@ -28,6 +29,7 @@ def assess(scored: Scored) -> dict[str, Any]:
     }
     scope = scope_of(figures)
     return figures | {
+        "per": found.per,
         "scope": scope,
         "interval": interval(bootstrap.balanced_accuracy(scored.answers, labels)),
         "accuracy_interval": interval(bootstrap.mean(right)),
@@ -41,6 +43,7 @@ def assess(scored: Scored) -> dict[str, Any]:
         **measure_trust(
             found.trust, found.probabilities, labels, found.classes, found.unfamiliarity, groups, found.doubts
         ),
+        "malignancy": score_malignancy(scored),
         "subgroups": score_subgroups(scored),
     }
 
@@ -49,6 +52,7 @@ def page_values(scored: Scored, test: dict[str, Any]) -> dict[str, Any]:
     """The values that the shared templates need beside `test`."""
     found = scored.predictions
     return {
+        "noun": found.per,  # what a row is: an image or a lesion
         "rule": found.trust,
         "roc": roc_charts(found.probabilities, scored.labels, found.classes),
         "reliability": test["calibration"] and reliability_chart(test["calibration"]),

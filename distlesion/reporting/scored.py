@@ -15,12 +15,14 @@ from distlesion.ensemble.watching import watched_groups
 
 @dataclass(frozen=True)
 class Scored:
-    """Every array has an entry for each sample."""
+    """Every array has an entry for each sample. If the rows are lesions, each has its first image's."""
 
     samples: Sequence[Sample]
     groups: Sequence[str]
     predictions: Predictions
     data: Sequence[str | Path] = ()  # the folders and tables that the samples were read from
+    shares: np.ndarray | None = None  # of the classes in a clinic, from the setting `prevalence`
+    threshold: float | None = None  # the setting `report.threshold`
 
     @cached_property
     def labels(self) -> np.ndarray:

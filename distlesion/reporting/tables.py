@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from distlesion.core.files import write_rows
+from distlesion.reporting.malignancy import malignancy_rows, risk_rows
 from distlesion.reporting.mistakes import list_mistakes
 from distlesion.reporting.scored import Scored
 
 Row = dict[str, Any]
-_NESTED = ("interval", "watched", "referral", "calibration")  # each is a dict, or else None
+_NESTED = ("interval", "watched", "referral", "calibration", "malignancy", "per")  # none is a score
 
 
 def write_report_tables(folder: Path, metrics: Mapping[str, Any], scored: Scored) -> None:
@@ -33,6 +34,8 @@ def write_report_tables(folder: Path, metrics: Mapping[str, Any], scored: Scored
             for field, values in test["subgroups"].items()
             for value, own in values.items()
         ),
+        "malignancy": malignancy_rows(test["malignancy"]),
+        "risks": risk_rows(scored),
         "mistakes": map(asdict, list_mistakes(scored)),
     }
     write_tables(folder / "tables", tables, metrics["synthetic"])

@@ -53,7 +53,8 @@ def describe_rule(trust: Trust, classes: Sequence[str], more: Sequence[str] = ()
     cases += ["if its most probable class is one of these"] if groups else []
     cases += [] if trust.unfamiliar_above is None else ["if it is unlike the validation images"]
     cases += more
-    return f"An image is referred {listed(cases, 'or')}." if cases else "It refers no image."
+    one = "A lesion" if trust.per == "lesion" else "An image"
+    return f"{one} is referred {listed(cases, 'or')}." if cases else f"It refers no {trust.per}."
 
 
 def _calibration(trust: Trust, probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:

@@ -130,7 +130,9 @@ def _holder(kind: Any) -> type:
 
 
 def _check_value(key: str, value: Any, rules: Rules) -> None:
-    for item in (value if isinstance(value, list) else [value]) if rules.choices else ():
+    for item in (
+        (value if isinstance(value, list) else [value]) if rules.choices and value is not None else ()
+    ):
         if item not in rules.choices:
             raise UserError(f"{key} cannot be '{item}'; {nearest(str(item), rules.choices)}")
     low, high = rules.low, rules.high

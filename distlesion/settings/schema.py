@@ -17,6 +17,8 @@ from distlesion.settings.networks import (
 )
 from distlesion.settings.sources import DataConfig
 
+PREVALENCE = "For a class, or for `malignant`, its share of your clinic's lesions"
+
 _splitting = partial(setting, changes=Changes.EVERYTHING)
 _report = partial(setting, changes=Changes.REPORT)
 _search = partial(setting, changes=Changes.SEARCH)
@@ -53,6 +55,9 @@ class ReportConfig:
     images: bool = _report(True, "`false` leaves the pictures out of `cases.html`, which still has ids")
     mistakes: int = _report(12, "How many of the worst mistakes `cases.html` shows", 0, 200)
     explained: int = _report(112, "How many test images get heat maps. 0 leaves that section out", 0)
+    threshold: float | None = _report(
+        None, "A probability of malignancy to score beside the model's own rule. It refers nothing", 0, 1
+    )
 
 
 @dataclass
@@ -114,6 +119,7 @@ class Config:
     tune: TuneConfig = section(TuneConfig)
     wandb: WandbConfig = section(WandbConfig)
     compute: ComputeConfig = section(ComputeConfig)
+    prevalence: dict[str, float] = _report({}, PREVALENCE)
     titles: dict[str, str] = _report(
         {}, "For a class or an OCT measurement, the name that pages show. Well-known codes have one already"
     )

@@ -1,6 +1,6 @@
 """The `data.*` settings: how to read a user's folders and tables, and how to prepare the pictures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,12 @@ from distlesion.settings.fields import Changes, setting
 _reading = partial(setting, changes=Changes.EVERYTHING)
 _place = partial(setting, changes=Changes.NOTHING)  # a run compares its data by content
 _preparing = partial(setting, batches=True, decodes=True, searchable=True)
+_per = partial(
+    setting,
+    about="`lesion` combines a lesion's images into one answer. By default, a model answers as it was fitted",
+    choices=("image", "lesion"),
+    changes=Changes.REPORT,
+)
 
 
 @dataclass
@@ -19,6 +25,11 @@ class TableSettings:
     sheet: str | None = _reading(None, "The only sheet to read from a workbook")
     encoding: str = _place("cp1252", "The code page of text tables that are neither UTF-8 nor UTF-16")
     where: dict[str, Any] = _reading({}, "Keep only the images that have these values in these columns")
+    lesion_column: str | None = _reading(None, "The column of lesion ids")
+    patient_column: str | None = _reading(None, "The column of patient ids")
+
+    def for_reader(self, **more: Any) -> "ReaderSettings":
+        return ReaderSettings(**{own.name: getattr(self, own.name) for own in fields(TableSettings)}, **more)
 
 
 @dataclass
@@ -28,8 +39,6 @@ class ReaderSettings(TableSettings):
     masks: str | None = _place(None, "The folder of the lesion masks, if they do not lie beside the images")
     label_column: str | None = _reading(None, "The column that holds the class")
     onehot_columns: list[str] = _reading([], "In its place, a column of 0 and 1 for each class")
-    lesion_column: str | None = _reading(None, "The column of lesion ids")
-    patient_column: str | None = _reading(None, "The column of patient ids")
     split_column: str | None = _reading(None, "The column that says train, validation or test")
     name_pattern: str | None = _place(None, "A regular expression that finds the patient in a file's name")
     infer_ids: bool = _place(True, "`false` takes patient and lesion ids only as the tables write them")
@@ -45,7 +54,18 @@ class ReaderSettings(TableSettings):
 
 
 @dataclass
+class PredictedData(TableSettings):
+    per: str | None = _per(None)
+
+
+@dataclass
+class EvaluatedData(ReaderSettings):
+    per: str | None = _per(None)
+
+
+@dataclass
 class DataConfig(ReaderSettings):
+    per: str = _per("image")
     size: int = _preparing(224, "The side of a network's input, in pixels", 32, 2048, per_backbone=True)
     fit: str = _preparing(
         "squash",

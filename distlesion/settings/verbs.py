@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from distlesion.settings.fields import section, setting
-from distlesion.settings.schema import ReportConfig
-from distlesion.settings.sources import ReaderSettings, TableSettings
+from distlesion.settings.schema import PREVALENCE, ReportConfig
+from distlesion.settings.sources import EvaluatedData, PredictedData, ReaderSettings
 
 _TITLES = "For a class or an OCT measurement, a name in place of the one that the model has saved"
 
@@ -18,15 +18,24 @@ class InferenceConfig:
 @dataclass
 class PredictConfig(InferenceConfig):
     format: str = setting(
-        "table", "A table, or a challenge's submission", choices=("table", "isic", "isic2018")
+        "table", "A table, or a challenge's submission", choices=("table", "isic", "isic2018", "milk10k")
     )
-    data: TableSettings = section(TableSettings)
+    data: PredictedData = section(PredictedData)
+    prevalence: dict[str, float] = setting({}, PREVALENCE)
+
+
+@dataclass
+class EmbedConfig(InferenceConfig):
+    network: str | None = setting(
+        None, "The network or backbone whose features are written. By default, the one with most weight"
+    )
 
 
 @dataclass
 class EvaluateConfig(InferenceConfig):
-    data: ReaderSettings = section(ReaderSettings)
+    data: EvaluatedData = section(EvaluatedData)
     report: ReportConfig = section(ReportConfig)
+    prevalence: dict[str, float] = setting({}, PREVALENCE)
     titles: dict[str, str] = setting({}, _TITLES)
 
 

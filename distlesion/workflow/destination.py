@@ -11,7 +11,7 @@ from pathlib import Path
 from distlesion.core.errors import UserError
 from distlesion.core.files import write_text
 from distlesion.core.words import some
-from distlesion.ensemble.predictions import COLUMNS
+from distlesion.ensemble.predictions import COLUMNS, LESION
 from distlesion.reporting.mistakes import Mistake
 from distlesion.runs.checksums import file_checksum
 from distlesion.runs.folder import read_json
@@ -66,6 +66,7 @@ def check_tables(folder: Path, columns: Iterable[str] = ()) -> None:
     if "classes" not in metrics:
         return
     ours = {*_TABLE_COLUMNS, *metrics["classes"], *metrics.get("columns", ()), *columns}
+    ours |= {LESION} if metrics.get("test", {}).get("per") == "lesion" else set()
     for table in (folder / name for name in TABLES):
         if table.is_file() and (added := added_columns(table, ours)):
             raise UserError(

@@ -1,9 +1,11 @@
 """`evaluate`, for any method: prepares an outside test set, and writes the results on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from distlesion.auditing.audit import Audit
 from distlesion.auditing.duplicates.scan import known_thumbnails
@@ -16,6 +18,7 @@ from distlesion.core.words import counted, some
 from distlesion.data.manifest import Sample
 from distlesion.data.reading.merge import without_source
 from distlesion.data.splits import SplitRow
+from distlesion.ensemble.lesions import Lesions, by_lesion
 from distlesion.ensemble.predictions import Predictions
 from distlesion.reporting.assessment import assess, page_values
 from distlesion.reporting.cases import render_cases
@@ -40,6 +43,7 @@ class OutsideSet:
     seen: dict[str, str]  # for each image that was left out, the run's image that it or its group repeats
     notes: list[str]
     synthetic: bool
+    lesions: dict[str, str] = field(default_factory=dict)  # by image, if they are to be scored
 
 
 def check_folder(out: Path, features: Sequence[str] = ()) -> None:
@@ -67,9 +71,18 @@ def match_classes(samples: Sequence[Sample], classes: Sequence[str]) -> list[Sam
     return [replace(sample, label=joined[sample.label]) for sample in samples]
 
 
-def leave_out_seen(found: Audit, run: RunFolder, display: Display, shared_ids: bool = False) -> OutsideSet:
-    """Leaves out each group that has a copy of a training or validation image, or shares an id with one."""
-    learned = [row for row in run.read_split().rows if row.split != "test"]
+@dataclass(frozen=True)
+class Seen:
+    """Which of some audited images a model has learned from, and how far that could be checked."""
+
+    images: dict[str, str]  # for each, the run's image that it or its group repeats
+    by_id: int  # how many groups were found only by their ids
+    doubts: list[str]
+
+
+def find_seen(found: Audit, run: RunFolder, display: Display, shared_ids: bool = False) -> Seen:
+    """Finds each group that has a copy of a training or validation image, or shares an id with one."""
+    learned = run.read_learned()
     used, sketches = {row.sha256: row.image for row in learned}, read_sketches(run)
     with workspace(display.progress) as work:
         new = known_thumbnails(sorted(set(found.digests) - set(used)), work)
@@ -83,7 +96,24 @@ def leave_out_seen(found: Audit, run: RunFolder, display: Display, shared_ids: b
     known = (_same_ids(found, learned) if shared_ids or not found.synthetic else {}) | copied
     by_id = len(known) - len(copied)
     seen = {s.image: repeats.get(digest, known[group]) for s, digest, group in rows if group in known}
-    if len(seen) == len(rows):
+    doubts = []
+    if isinstance(run, ExportFolder) and not (used and (new or seen)):
+        doubts.append(
+            "Repeats of the training data could not be checked with this export, and any would raise the "
+            "score; give its RUN to have them left out."
+        )
+    elif new and len(sketches) < len(used):
+        doubts.append(
+            "The model has no sketches of its training images, so only identical files were recognised; run "
+            "`distlesion audit` on those images on this machine to find resized and recompressed copies too."
+        )
+    return Seen(seen, by_id, doubts)
+
+
+def leave_out_seen(found: Audit, run: RunFolder, display: Display, shared_ids: bool = False) -> OutsideSet:
+    known = find_seen(found, run, display, shared_ids)
+    seen, by_id = known.images, known.by_id
+    if len(seen) == len(found.samples):
         remedy = _OTHER_IDS if by_id else "give other data."
         raise UserError(f"The model has learned from all of these images or their lesions; {remedy}")
     notes = []
@@ -92,16 +122,7 @@ def leave_out_seen(found: Audit, run: RunFolder, display: Display, shared_ids: b
             "Left out for repeating a training or validation image, or sharing a lesion or patient with one "
             f"that does: {counted(len(seen), 'image')}. cases.html names them."
         )
-    if isinstance(run, ExportFolder) and not (used and (new or seen)):
-        notes.append(
-            "Repeats of the training data could not be checked with this export, and any would raise the "
-            "score; evaluate its RUN to have them left out."
-        )
-    elif new and len(sketches) < len(used):
-        notes.append(
-            "The model has no sketches of its training images, so only identical files were recognised; run "
-            "`distlesion audit` on those images on this machine to find resized and recompressed copies too."
-        )
+    notes += known.doubts
     if by_id:
         notes.append(
             f"Left out only for having the id of one that the model learned from: {counted(by_id, 'group')}; "
@@ -109,7 +130,11 @@ def leave_out_seen(found: Audit, run: RunFolder, display: Display, shared_ids: b
         )
     for note in notes:
         display.say(note)
-    kept = [(sample, group) for sample, _, group in rows if group not in known]
+    kept = [
+        (sample, group)
+        for sample, group in zip(found.samples, found.groups, strict=True)
+        if sample.image not in seen
+    ]
     return OutsideSet(
         [sample for sample, _ in kept], [group for _, group in kept], seen, notes, found.synthetic
     )
@@ -136,14 +161,20 @@ def save_evaluation(
     data: Sequence[str | Path],
     sections: str = "",
     more: dict[str, Any] | None = None,
+    shares: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Scores `predictions`, which has a row for each sample, and returns the content of metrics.json.
 
     The method's own `sections` go into cases.html, and its figures in `more` into metrics.json.
     """
-    samples, trained = outside.samples, read_json(run.metrics)
+    samples, groups, trained = outside.samples, outside.groups, read_json(run.metrics)
+    predictions = replace(predictions, images=[sample.image for sample in samples])
+    if outside.lesions:
+        lesions = Lesions(names := [outside.lesions[image] for image in predictions.images])
+        samples, groups = lesions.firsts(samples), lesions.firsts(groups)
+        predictions = by_lesion(predictions, names)
     synthetic = synthetic_model or outside.synthetic
-    scored = Scored(samples, outside.groups, predictions, data)
+    scored = Scored(samples, groups, predictions, data, shares, settings.threshold)
     test = assess(scored)
     metrics = {
         "test": test,
@@ -155,9 +186,7 @@ def save_evaluation(
     }
     with replacing(out / "predictions.csv", ["label"]):
         write_json(out / "metrics.json", metrics)  # first, because `check_folder` looks for it
-        replace(predictions, images=[sample.image for sample in samples]).write(
-            out / "predictions.csv", synthetic, label=[sample.label for sample in samples]
-        )
+        predictions.write(out / "predictions.csv", synthetic, label=[sample.label for sample in samples])
     write_report_tables(out, metrics, scored)
     page = render_page(
         "evaluation.html",

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from distlesion.core.display import Display
     from distlesion.data.dataset import Dataset
     from distlesion.ensemble.predictions import Predictions
+    from distlesion.inference.embeddings import Embeddings
     from distlesion.runs.exports import ExportFolder
     from distlesion.runs.folder import RunFolder
     from distlesion.settings.reading import Settings
@@ -101,6 +102,11 @@ class Method[C: Config, Data: RunData](ABC):
     def shap_values(
         self, folder: RunFolder, paths: Paths, settings: Settings, table: str | Path | None
     ) -> Any: ...
+
+    def embed(self, folder: RunFolder, paths: Paths, out: Path | None, settings: Settings) -> Embeddings:
+        raise UserError(
+            f"{folder.path} has no backbone to take features from; `predict` writes what it measures."
+        )
 
     @abstractmethod
     def evaluate(self, folder: RunFolder, paths: Paths, out: Path, settings: Settings) -> Metrics: ...

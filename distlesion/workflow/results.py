@@ -10,6 +10,7 @@ from distlesion.core.files import write_text
 from distlesion.core.version import VERSION
 from distlesion.data.splits import SplitRow
 from distlesion.ensemble.predictions import Predictions
+from distlesion.ensemble.prevalence import class_shares
 from distlesion.reporting.assessment import assess, page_values
 from distlesion.reporting.cases import render_cases
 from distlesion.reporting.charts import learning_charts
@@ -72,7 +73,13 @@ def save_run(
     splits = [part for part, rows in parts.items() for _ in rows]
     samples, rows = {sample.image: sample for sample in audit.samples}, parts["test"]
     tested = predictions.take([n for n, part in enumerate(splits) if part == "test"])
-    test = Scored([samples[row.image] for row in rows], [row.group for row in rows], tested, data.paths)
+    shares, groups = (
+        class_shares(config.prevalence, tested.classes, tested.trust),
+        [row.group for row in rows],
+    )
+    test = Scored(
+        [samples[row.image] for row in rows], groups, tested, data.paths, shares, config.report.threshold
+    )
     metrics = metrics | {"test": assess(test)} | ({"columns": config.columns} if config.columns else {})
 
     labels = [row.label for own in parts.values() for row in own]

@@ -9,6 +9,7 @@ from distlesion.core.files import write_text
 from distlesion.core.version import VERSION
 from distlesion.data.dataset import digest_of
 from distlesion.runs.folder import RunFolder, read_json, write_json
+from distlesion.runs.lesions import write_lesions
 from distlesion.runs.state import networks_to_keep, state_of
 from distlesion.settings.fields import Changes, flatten
 from distlesion.settings.recipes import to_yaml
@@ -28,6 +29,7 @@ def record_start(command: Command, data: RunData) -> None:
     write_text(run.config, to_yaml(command.config))
     write_json(run.inputs, _inputs(command, data))
     run.write_split(data.dataset.split)
+    write_lesions(run, data.lesions)
 
 
 def record_finish(command: Command, data: RunData) -> None:
@@ -72,6 +74,6 @@ def _made_from(command: Command, data: RunData) -> dict[str, Any]:
     return {
         "version": VERSION,
         "settings": digest_of(flatten(command.config, ~Changes.SEARCH)),
-        "data": digest_of([data.dataset.split.rows, fields, data.digest]),
+        "data": digest_of([data.dataset.split.rows, fields, data.digest, data.lesions]),
         "networks": {name: digest_of(result) for name, result in results.items()},
     }

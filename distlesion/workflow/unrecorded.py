@@ -11,6 +11,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from distlesion.core.files import read_csv, readable, unshielded
+from distlesion.ensemble.predictions import LESION
 from distlesion.ensemble.trust import reasons_in
 from distlesion.inference.submission import is_submission
 
@@ -53,7 +54,7 @@ def is_our_predictions(path: Path) -> bool:
 
 def _is_our_row(row: dict[str, str]) -> bool:
     first, *names = row
-    classes = names[: names.index("prediction")]
+    classes = [name for name in names[: names.index("prediction")] if name != LESION]
     if first != "image":
         return False
     if row["error"]:

@@ -22,8 +22,9 @@ from distlesion.runs.folder import RunFolder
 class Outcome:
     weights: dict[Member, float]
     metrics: dict[str, Any]
-    rows: dict[str, list[SplitRow]]  # validation, and then test
+    rows: dict[str, list[SplitRow]]  # validation, and then test. A lesion has the row of its first image
     predictions: Predictions  # the final model's, for all those rows
+    images: dict[str, list[SplitRow]]  # as `rows`, with every image of a lesion
 
 
 def ensemble_members(specs: Sequence[ClassifierSpec], split: Split, run: RunFolder) -> Outcome:
@@ -34,7 +35,7 @@ def ensemble_members(specs: Sequence[ClassifierSpec], split: Split, run: RunFold
     probabilities, labels = parts["validation"].probabilities, parts["validation"].labels
     ensemble = fit_ensemble(members.members, probabilities, labels, config.ensemble.statistic, config.seed)
     mean, scores = members.combine(ensemble.weights, "validation")
-    trust = fit_trust(mean, labels, classes, scores, config.refer)
+    trust = fit_trust(mean, labels, classes, scores, config.refer, per=members.per)
 
     # The test rows' figures are completed by `assess`, which needs their patient fields.
     metrics = summarise(ensemble, classes, **parts)
@@ -46,7 +47,11 @@ def ensemble_members(specs: Sequence[ClassifierSpec], split: Split, run: RunFold
     test_mean, test_scores = members.combine(ensemble.weights, "test")
     final = np.concatenate([trust.calibrate(mean), trust.calibrate(test_mean)])
     unfamiliarity = None if scores is None else np.r_[scores, test_scores]
-    images = [row.image for rows in members.rows.values() for row in rows]
-    predictions = Predictions(images, classes, final, [None] * len(images), trust, unfamiliarity)
+    images, names = list[str](), list[str]()
+    for part, lesions in members.lesions.items():
+        images += lesions.joined([row.image for row in members.images[part]])
+        names += lesions.rows
+    ids = names if members.per == "lesion" else None
+    predictions = Predictions(images, classes, final, [None] * len(images), trust, unfamiliarity, lesions=ids)
     weights = dict(zip(members.members, ensemble.weights.tolist(), strict=True))
-    return Outcome(weights, metrics, members.rows, predictions)
+    return Outcome(weights, metrics, members.rows, predictions, members.images)

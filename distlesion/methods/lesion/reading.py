@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from distlesion.auditing.audit import Audit
 from distlesion.core.display import Display
@@ -10,11 +11,13 @@ from distlesion.core.words import some
 from distlesion.data.dataset import Dataset, File, Source
 from distlesion.data.fields import absent_fields, patient_fields
 from distlesion.data.images import BadImage, decode, read_file
+from distlesion.data.lesions import lesions_of_samples
 from distlesion.data.manifest import Problem, Sample
 from distlesion.data.outlines import mask_for
 from distlesion.data.reading.reader import read_manifest
 from distlesion.data.splits import Split
 from distlesion.ensemble.watching import watched_groups
+from distlesion.methods.lesion.adapt.first import open_first
 from distlesion.methods.lesion.segmenter import masked_rows
 from distlesion.methods.lesion.settings import LesionConfig
 from distlesion.methods.lesion.specs import LesionSegmenterSpec, list_classifiers
@@ -27,16 +30,25 @@ from distlesion.workflow.splitting import LISTED_PROBLEMS, audit_and_split, chec
 
 
 def read_photos(config: LesionConfig, paths: Paths) -> Callable[[Command[LesionConfig]], RunData]:
-    study = Study(config, list_classifiers(config))
+    study = Study(config, specs := list_classifiers(config))
     manifest = read_manifest(paths, config.data)
+    lesions: dict[str, str] = {}
+    if config.data.per == "lesion":
+        lesions, notes = lesions_of_samples(manifest.samples)
+        manifest.notes += notes
 
     def open_data(command: Command[LesionConfig]) -> RunData:
         if not command.dry_run:
             check_unpacked(manifest.samples, command.executor)
-        examine = preview if command.dry_run else audit_and_split
+        if first := open_first(config, command.run, specs):
+            for note in first.describe(sorted({sample.label for sample in manifest.samples})):
+                command.display.say(note)
+        examine = preview if command.dry_run else partial(audit_and_split, first=first and first.folder)
         audit, split = examine(manifest, config, command.run, command.display)
         dataset = gather_dataset(audit, split, config, command.display, command.dry_run)
-        return RunData(audit=audit, dataset=dataset, paths=paths, plan_text=study.describe(split))
+        return RunData(
+            audit=audit, dataset=dataset, paths=paths, plan_text=study.describe(split), lesions=lesions
+        )
 
     return open_data
 

@@ -29,7 +29,7 @@ def save_results(
 ) -> Metrics:
     """Returns the content of metrics.json."""
     run, config, audit, split = command.run, command.config, data.audit, data.dataset.split
-    facts = run_facts(command, data, specs, {part: split.part(part) for part in PARTS} | outcome.rows)
+    facts = run_facts(command, data, specs, {part: split.part(part) for part in PARTS} | outcome.images)
     facts |= {
         "share_trunk": any(len(spec.members) > 1 for spec in specs),
         "pretrained": config.grid.pretrained,

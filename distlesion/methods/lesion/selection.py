@@ -52,7 +52,8 @@ class Selector:
         index, kept = prune(pools, labels, groups, tolerance)
         chosen = Selection(pools[index].shares(kept), Trust(), one_view=bool(index), one_fold=True)
         mean, unfamiliarity = self._answers(chosen, "validation")
-        return replace(chosen, trust=fit_trust(mean, labels, self._model.classes, unfamiliarity, self.refer))
+        trust = fit_trust(mean, labels, self._model.classes, unfamiliarity, self.refer, per=self._members.per)
+        return replace(chosen, trust=trust)
 
     def model(self, chosen: Selection) -> SavedModel:
         """The selection as a model of the run's own networks. A head that is left out has the weight 0."""

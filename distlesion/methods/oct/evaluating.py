@@ -6,13 +6,14 @@ from pathlib import Path
 from distlesion.core.display import Display
 from distlesion.core.files import write_text
 from distlesion.data.splits import SplitRow
+from distlesion.ensemble.prevalence import class_shares
 from distlesion.methods.oct.measuring import FeatureTable, agreement, measure_rows
 from distlesion.methods.oct.pages import render, render_examples
 from distlesion.methods.oct.queries import pitch_for
 from distlesion.methods.oct.reading import ScanData, read_data
 from distlesion.methods.oct.saving import load_model
 from distlesion.methods.oct.scoring import score_booster
-from distlesion.methods.oct.settings import OctEvaluateConfig
+from distlesion.methods.oct.settings import OctEvaluateConfig, check_by_scan
 from distlesion.methods.oct.tables import holds_features
 from distlesion.runs.folder import RunFolder
 from distlesion.workflow.evaluation import check_folder, leave_out_seen, match_classes, save_evaluation
@@ -23,6 +24,8 @@ from distlesion.workflow.splitting import check_files
 def evaluate_scans(run: RunFolder, data: Paths, out: Path, config: OctEvaluateConfig) -> Metrics:
     model = load_model(run)
     check_folder(out, model.config.columns)
+    check_by_scan(config.data.per)
+    shares = class_shares(config.prevalence, model.classes, model.trust)
     oct, settings = model.config.oct, replace(config.data, keep_split=False)
     if holds_features(data, settings, oct):
         oct = replace(oct, start="features")
@@ -52,7 +55,9 @@ def evaluate_scans(run: RunFolder, data: Paths, out: Path, config: OctEvaluateCo
     predictions = model.predict([row.image for row in rows], features.of(rows))
     examples = render_examples(model, extractor, scan_data, features, config.report.images)
     report = replace(config.report, images=False)  # thumbnails are for photos
-    metrics = save_evaluation(out, run, outside, predictions, model.synthetic, report, data, examples, more)
+    metrics = save_evaluation(
+        out, run, outside, predictions, model.synthetic, report, data, examples, more, shares
+    )
     features.write(out / "features.csv", audit.synthetic)
     write_text(out / "explanations.html", render("oct_evaluation.html", model, **metrics))
     return metrics

@@ -13,6 +13,7 @@ from distlesion.core.words import counted, tally
 from distlesion.data.images import BadImage
 from distlesion.data.reading.tables import is_table
 from distlesion.ensemble.predictions import Predictions
+from distlesion.ensemble.prevalence import class_shares
 from distlesion.ensemble.trust import reasons_in
 from distlesion.methods.oct.explain import explain_case, shap_explanation
 from distlesion.methods.oct.familiarity import ScanFeatures
@@ -22,7 +23,7 @@ from distlesion.methods.oct.pages import render
 from distlesion.methods.oct.plots import overlay
 from distlesion.methods.oct.queries import Query, list_queries
 from distlesion.methods.oct.saving import load_model
-from distlesion.methods.oct.settings import OctPredictConfig
+from distlesion.methods.oct.settings import OctPredictConfig, check_by_scan
 from distlesion.runs.folder import RunFolder
 from distlesion.workflow.destination import check_destination, check_page, replacing
 from distlesion.workflow.method import Paths
@@ -40,6 +41,8 @@ def predict_scans(
     """Writes the predictions to `out`, and beside it an HTML page that explains each scan."""
     model = load_model(run)
     oct, page = model.config.oct, _check_outputs(out, config, model) if out else None
+    check_by_scan(config.data.per)
+    shares = class_shares(config.prevalence, model.classes, model.trust)
     passed_over: list[Path] = []
     queries = list_queries(images, oct, config, table, passed_over)
     scans, errors = list[ScanFeatures](), []
@@ -52,7 +55,7 @@ def predict_scans(
                 pictures[len(scans)] = overlay(measured.pixels, measured.masks, query.scan.pitch, oct)
             scans.append(measured.features)
             errors.append(error)
-        predictions = model.predict([query.image for query in queries], scans, errors)
+        predictions = model.predict([query.image for query in queries], scans, errors).reweighted(shares)
         _say_referrals(predictions, display)
         if out and page:
             columns = {

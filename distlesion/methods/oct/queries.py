@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from distlesion.core.errors import UserError
@@ -52,7 +52,7 @@ def list_queries(
     passed_over: list[Path] | None = None,
 ) -> list[Query]:
     """Keeps the order of `images`, and sorts each folder's scans. `passed_over` is as in `find_images`."""
-    paths, settings = [unpacked(absolute(path)) for path in images], ReaderSettings(**asdict(config.data))
+    paths, settings = [unpacked(absolute(path)) for path in images], config.data.for_reader()
     tables = {path: _rows(path, oct, settings) for path in paths if path.is_file() and is_table(path.name)}
     rest = [path for path in dict.fromkeys(paths) if path not in tables]
     if rest and oct.start == "features":
@@ -100,7 +100,7 @@ def _scans(
     if config.data.where and found:
         found = {file: found[file] for file in wanted_files(table, list(found), config.data)[0]}
     fields: dict[Path, dict[str, str]] = {file: {} for file in found}
-    for source in [table] if table else _pitch_tables(paths, ReaderSettings(**asdict(config.data))):
+    for source in [table] if table else _pitch_tables(paths, config.data.for_reader()):
         if files := [file for file in found if table or file.is_relative_to(source.parent)]:
             for file, row in zip(files, read_fields(source, files, None, config.data)[0], strict=True):
                 fields[file] = fields[file] or row

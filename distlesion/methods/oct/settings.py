@@ -159,6 +159,7 @@ class OctRecipe(Config):
     def check(self) -> None:
         super().check()
         self.oct.check()
+        check_by_scan(self.data.per)
 
     def default_space(self) -> dict[str, Any]:
         return {
@@ -189,6 +190,11 @@ class OctEvaluateConfig(EvaluateConfig):
 @dataclass(repr=False)
 class OctServeConfig(ServeConfig):
     oct: PitchSettings = section(PitchSettings)
+
+
+def check_by_scan(per: str | None) -> None:
+    if per == "lesion":
+        raise UserError("data.per=lesion is for photographs; leave it out, as an OCT model answers by scan.")
 
 
 def _check_names(key: str, names: list[str], taken: tuple[str, ...]) -> None:
