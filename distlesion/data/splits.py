@@ -1,7 +1,7 @@
 """Divides groups of images into training, validation and test rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -59,17 +59,27 @@ def split_seed(config: Config) -> int:
 
 
 def make_split(
-    samples: Sequence[Sample], groups: Sequence[str], digests: Sequence[str], settings: SplitConfig, seed: int
+    samples: Sequence[Sample],
+    groups: Sequence[str],
+    digests: Sequence[str],
+    settings: SplitConfig,
+    seed: int,
+    learned: Collection[str] = (),
 ) -> Split:
-    """Split the samples, so that no group is divided and each part has about the same mix of classes."""
+    """Split the samples, so that no group is divided and each part has about the same mix of classes.
+
+    The images in `learned`, which must be whole groups, are always training rows.
+    """
+    free = np.array([sample.image not in learned for sample in samples])
     labels, group_of = np.array([sample.label for sample in samples]), np.array(groups)
     if any(sample.split for sample in samples):
         _check_supplied(samples, settings)
     if settings.protocol == "paper":
         parts = _paper_protocol(samples, labels, group_of, settings, seed)
+        parts[~free] = "train"
     else:
         parts = np.array([sample.split or "train" for sample in samples], dtype=object)
-        _take_missing_parts(parts, labels, group_of, settings, seed)
+        _take_missing_parts(parts, free, labels, group_of, settings, seed)
     folds: np.ndarray = np.full(len(samples), None)
     if settings.protocol == "kfold":
         rest = parts != "test"
@@ -158,12 +168,17 @@ def _check_supplied(samples: Sequence[Sample], settings: SplitConfig) -> None:
 
 
 def _take_missing_parts(
-    parts: np.ndarray, labels: np.ndarray, groups: np.ndarray, settings: SplitConfig, seed: int
+    parts: np.ndarray,
+    free: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    settings: SplitConfig,
+    seed: int,
 ) -> None:
     """Move training rows to validation and test, unless the user's own split already has that part."""
     validation = 0 if "validation" in parts or settings.protocol == "kfold" else settings.validation
     test = 0 if "test" in parts else settings.test
-    train = parts == "train"
+    train = (parts == "train") & free
     parts[train] = np.array(PARTS)[
         deal(labels[train], groups[train], [1 - validation - test, validation, test], seed)
     ]

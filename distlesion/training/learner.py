@@ -48,6 +48,8 @@ class Learner:
         self._factor = math.nan
         if folder and folder.checkpoint.is_file():
             self._restore()
+        elif spec.adapted and folder:
+            self.network.load_state_dict(checkpoints.load_tensors(folder.start)[0])
 
         self._functions: Callable[[], AbstractContextManager] = nullcontext
         if device.type == "cpu" and not self.tuning.compile:

@@ -124,11 +124,12 @@ def _save(learner: Learner, facts: dict[str, Any]) -> None:
     digest = checkpoints.save_weights(folder.weights, checkpoints.to_host(learner.network.state_dict()))
     own = {"tuning": dataclasses.asdict(learner.tuning), "history": learner.history}
     write_json(folder.result, own | {"kept_epoch": learner.kept_epoch, "sha256": digest} | facts)
-    folder.checkpoint.unlink(missing_ok=True)
+    for used in (folder.checkpoint, folder.start):
+        used.unlink(missing_ok=True)
 
 
 def _epoch_event(learner: Learner) -> Event:
-    return Event([learner.spec.name], learner.epoch, learner.history[-1])
+    return Event([learner.spec.name], learner.epoch, learner.history[-1] if learner.history else None)
 
 
 def _give_up(learner: Learner, what: str, tell: Tell) -> None:

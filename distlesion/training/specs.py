@@ -62,6 +62,11 @@ class NetworkSpec(ABC):
         return None
 
     @property
+    def adapted(self) -> bool:
+        """Whether it starts from a trained network, whose weights are then in its folder's `start`."""
+        return False
+
+    @property
     def train(self) -> TrainConfig:
         return self.config.train
 

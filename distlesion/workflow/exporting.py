@@ -43,7 +43,7 @@ def export_run(method: Method, run: RunFolder, out: Path, config: ExportConfig) 
         write_json(export.metrics, metrics)
         write_text(export.card, render_card(saved, metrics, method))
         if config.digests and method.hashes_images(run):
-            used = {row.sha256 for row in run.read_split().rows if row.split != "test"}
+            used = {row.sha256 for row in run.read_learned()}
             write_text(export.digests, "".join(f"{digest}\n" for digest in sorted(used)))
             if config.sketches and run.sketches.is_file():
                 copy_file(run.sketches, export.sketches)

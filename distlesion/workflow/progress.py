@@ -42,7 +42,7 @@ class Progress:
         for name in event.specs:
             spec = self._specs[name]
             epochs = spec.train.epochs
-            self._done[name] = 1.0 if event.failure else event.epochs / epochs
+            self._done[name] = 1.0 if event.failure or not epochs else event.epochs / epochs
             for record in [event.record] if event.record else event.history:
                 self._tracker.epoch(name, spec.config, record)
             if event.ends(epochs):

@@ -1,7 +1,7 @@
 """The checks that data must pass before training, and the split that a run then uses."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -20,18 +20,22 @@ from distlesion.runs.folder import RunFolder
 from distlesion.runs.regrouping import describe_left_out, regroup
 from distlesion.settings.schema import Config
 from distlesion.settings.sources import ReaderSettings
+from distlesion.workflow.evaluation import find_seen
 from distlesion.workflow.resume import check_same_data
 
 LISTED_PROBLEMS = 20
 
 
 def audit_and_split(
-    manifest: Manifest, config: Config, run: RunFolder, display: Display
+    manifest: Manifest, config: Config, run: RunFolder, display: Display, first: RunFolder | None = None
 ) -> tuple[Audit, Split]:
+    """`first` is a model that the run starts from. What that has learned from is never held out."""
     for note in manifest.notes:
         display.say(note)
     found = audit(manifest, weights=config.grid.weights, progress=display.progress)
-    split = split_audited(found, config, run, display)
+    learned = _learned_by(first, found, config, display) if first else {}
+    samples = [replace(s, split="train") if s.split and s.image in learned else s for s in found.samples]
+    split = split_audited(found := replace(found, samples=samples), config, run, display, learned)
     if left_out := {row.image for row in split.part(LEFT_OUT)}:  # these rows can no longer leak
         kept = [n for n, sample in enumerate(found.samples) if sample.image not in left_out]
         leaks = find_leaks([found.samples[n] for n in kept], [found.groups[n] for n in kept])
@@ -39,7 +43,22 @@ def audit_and_split(
     return found, split
 
 
-def split_audited(found: Audit, config: Config, run: RunFolder, display: Display) -> Split:
+def _learned_by(first: RunFolder, found: Audit, config: Config, display: Display) -> Collection[str]:
+    seen = find_seen(found, first, display, config.data.shared_ids)
+    if len(seen.images) == len(found.samples):
+        raise UserError(
+            "The first model has learned from all of these images or their lesions, so none could test it; "
+            "give other data or, if they are other lesions or patients, other ids."
+        )
+    note = f"The first model has learned from {counted(len(seen.images), 'image')} or their lesions. They only train."
+    for sentence in [note] * bool(seen.images) + seen.doubts:
+        display.say(sentence)
+    return seen.images
+
+
+def split_audited(
+    found: Audit, config: Config, run: RunFolder, display: Display, learned: Collection[str] = ()
+) -> Split:
     """A run that has trained anything keeps the split that it saved."""
     check_files(found.problems, config.data, display)
     started = run.has_work
@@ -49,7 +68,7 @@ def split_audited(found: Audit, config: Config, run: RunFolder, display: Display
         display.say(warning)
     if not started:
         _check_leaks(found.leaks, config)
-        return _split(found.samples, found.groups, found.digests, config)
+        return _split(found.samples, found.groups, found.digests, config, learned)
     saved = run.read_split()
     # Inferred ids, like duplicates, may link more than they did when the run began, in the same data.
     written = [
@@ -118,10 +137,16 @@ def check_files(problems: Sequence[Problem], settings: ReaderSettings, display: 
         )
 
 
-def _split(samples: Sequence[Sample], groups: Sequence[str], digests: Sequence[str], config: Config) -> Split:
+def _split(
+    samples: Sequence[Sample],
+    groups: Sequence[str],
+    digests: Sequence[str],
+    config: Config,
+    learned: Collection[str] = (),
+) -> Split:
     if clash := sorted({sample.label for sample in samples} & set(COLUMNS)):
         raise UserError(
             f"The class '{clash[0]}' has the name of another column of the predictions; "
             f"rename it with 'data.label_map={{{clash[0]}: NAME}}'."
         )
-    return make_split(samples, groups, digests, config.split, split_seed(config))
+    return make_split(samples, groups, digests, config.split, split_seed(config), learned)

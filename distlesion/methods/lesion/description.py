@@ -105,9 +105,13 @@ def _networks(
     balanced = any(own.startswith("balanced") for own in conditions)
     downsampled = not conditions and all(own.downsample for own in trains)
     changes = _by_backbone(augmented, lambda own: _changes(own.augment))
+    if config.adapt.light:
+        return [f"No network was trained. The first model's networks, on {listed(named)}, were kept."]
+    start = (
+        "the first model's" if config.adapt.model else "pretrained" if config.grid.pretrained else "random"
+    )
     return [
-        f"The run trained {counted(len(specs), 'network')} on {listed(named)}, starting from "
-        f"{'pretrained' if config.grid.pretrained else 'random'} weights.",
+        f"The run trained {counted(len(specs), 'network')} on {listed(named)}, starting from {start} weights.",
         f"The heads were {_by_backbone(specs, lambda own: listed(list(heads[own.grid.backbones[0]])))}.",
         "Where a backbone has several heads, they shared its trunk." if shared else "",
         f"Networks were trained under these conditions: {'; '.join(conditions)}." if conditions else "",

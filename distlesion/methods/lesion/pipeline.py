@@ -1,5 +1,7 @@
 """The method of the three papers on photographs. A recipe turns on the stages that its paper has."""
 
+from distlesion.methods.lesion.adapt.before import compare_with_first
+from distlesion.methods.lesion.adapt.first import open_first
 from distlesion.methods.lesion.cutting import cut_to_lesions
 from distlesion.methods.lesion.ensembling import ensemble_members
 from distlesion.methods.lesion.explaining import explain_run
@@ -19,6 +21,8 @@ def train(command: Command[LesionConfig], data: RunData) -> Metrics:
 
     # Each backbone learns with each head, and then from the patient's fields if the recipe names any.
     classifiers = list_classifiers(command.config)
+    if first := open_first(command.config, command.run, classifiers):  # only in `adapt`
+        first.start(command.run, classifiers, dataset.split.classes)
     trained = train_networks(command, classifiers, dataset)
     if not trained:
         raise command.failure(has_model=False)
@@ -29,6 +33,9 @@ def train(command: Command[LesionConfig], data: RunData) -> Metrics:
 
     # Validation rows give the members their Chi2 weights, and fit the calibration and the referral.
     ensemble = command.executor.call(ensemble_members, trained, dataset.split, command.run)
+
+    if first:
+        ensemble.metrics["adapted"] = compare_with_first(command, first, data, ensemble)
 
     # Grad-CAM shows where the ensemble looks on test images.
     heat = explain_run(command, trained, dataset, data.audit, ensemble)

@@ -25,6 +25,7 @@ def render_report(
         package=TEMPLATES,
         staged=values.get("segmenter") or values.get("without", {}).get("test"),
         study=values.get("study"),
+        adapted=values.get("adapted"),
         heat=values.get("heat"),
         endings=sorted({name.rpartition("/")[2] for name in values["members"]}),
         leads=leads,

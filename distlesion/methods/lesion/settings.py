@@ -4,14 +4,29 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from distlesion.core.errors import UserError
 from distlesion.methods.lesion.study.settings import StudyConfig
-from distlesion.settings.fields import Changes, rules_of, section
+from distlesion.settings.fields import Changes, rules_of, section, setting
 from distlesion.settings.schema import Config
+
+
+@dataclass
+class AdaptConfig:
+    model: str | None = setting(
+        None, "The trained model that the run starts from. `adapt` sets it", changes=Changes.NOTHING
+    )
+    light: bool = setting(False, "Train no network, and refit only the weights, calibration and thresholds")
 
 
 @dataclass
 class LesionConfig(Config):
     study: StudyConfig = section(StudyConfig)
+    adapt: AdaptConfig = section(AdaptConfig)
+
+    def check(self) -> None:
+        super().check()
+        if self.adapt.light and not self.adapt.model:
+            raise UserError("adapt.light needs a trained model; give it to `distlesion adapt`.")
 
     @property
     def tried_condition(self) -> str:

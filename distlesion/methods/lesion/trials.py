@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from distlesion.core.errors import UserError
 from distlesion.data.dataset import Dataset, Decoder
 from distlesion.data.splits import PARTS, Split
 from distlesion.methods.lesion.cutting import cut_to_lesions
@@ -31,6 +32,8 @@ from distlesion.workflow.trials import TrialPlan, Trials
 
 class ClassifierTrials(Trials[LesionConfig, RunData]):
     def __init__(self, config: LesionConfig, space: Space) -> None:
+        if config.adapt.model:
+            raise UserError("A sweep cannot start from a trained model; leave out adapt.model.")
         recipes = [config, *(candidate(config, values) for values in stored_values(space, config) if values)]
         self._space, self._specs = space, [spec for recipe in recipes for spec in trial_specs(recipe)]
         check_builds(self._specs)

@@ -1,0 +1,1 @@
+"""`adapt`: a new run that starts from a trained model, the first model."""

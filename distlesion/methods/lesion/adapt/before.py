@@ -1,0 +1,59 @@
+"""Compares the first model with the adapted one, on the same test rows."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distlesion.data.fields import patient_fields
+from distlesion.ensemble.lesions import by_lesion
+from distlesion.inference.prediction import Predictor
+from distlesion.methods.lesion.adapt.first import FirstModel
+from distlesion.methods.lesion.ensembling import Outcome
+from distlesion.reporting.paired import paired_difference
+from distlesion.reporting.sharing import recipe_title
+from distlesion.settings.verbs import InferenceConfig
+from distlesion.workflow.command import Command
+from distlesion.workflow.method import RunData
+
+
+def compare_with_first(
+    command: Command, first: FirstModel, data: RunData, outcome: Outcome
+) -> dict[str, Any]:
+    """The section `adapted` of metrics.json. The first model may answer only with classes that the run has."""
+    classes, rows = data.dataset.split.classes, outcome.rows["test"]
+    joined, samples = first.join(classes), {sample.image: sample for sample in data.audit.samples}
+    tested = [samples[row.image] for row in outcome.images["test"]]
+    found = Predictor(first.folder, InferenceConfig(command.config.compute.device), first.model).predict(
+        [sample.path for sample in tested],
+        list(patient_fields(tested, first.model.fields, []).values()),
+        partial(command.display.progress, "Predicting with the first model"),
+    )
+    known = {old: name for name, old in joined.items()}
+    found = by_lesion(found, [data.lesions.get(sample.image, sample.image) for sample in tested])
+    best = np.where(np.isin(found.classes, list(known)), found.probabilities, -1).argmax(1)
+    before = np.array([known.get(found.classes[index], "") for index in best])
+    after = np.array(outcome.predictions.predictions[-len(rows) :])
+    labels, groups = np.array([row.label for row in rows]), np.array([row.group for row in rows])
+
+    def compared(among: np.ndarray) -> dict[str, Any]:
+        return paired_difference(*(own[among].tolist() for own in (before, after, labels, groups)))
+
+    facts, is_known = first.folder.read_facts(), np.isin(labels, list(joined))
+    return {
+        "light": first.light,
+        "first": {
+            "recipe": recipe_title(facts.get("recipe", "")),
+            "data": facts.get("data"),
+            "images": sum(sum(own.values()) for own in facts.get("counts", {}).values()),
+            "classes": first.model.classes,
+        },
+        "all": compared(np.ones(len(rows), bool)),
+        "known": compared(is_known) if is_known.any() and not is_known.all() else None,
+        "classes": {
+            name: {"known": name in joined, "count": int(own.sum())}
+            | {"before": int((before[own] == name).sum()), "after": int((after[own] == name).sum())}
+            for name in classes
+            for own in [labels == name]
+        },
+    }
