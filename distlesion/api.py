@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from distlesion.auditing.audit import Audit
     from distlesion.core.frames import Figures
     from distlesion.ensemble.predictions import Predictions
+    from distlesion.inference.embeddings import Embeddings
     from distlesion.runs.folder import RunFolder
     from distlesion.settings.reading import Settings
     from distlesion.sweep.outcome import Sweep
@@ -101,6 +102,16 @@ def predict(
     from distlesion.workflow.loaded import predict_any
 
     return predict_any(*_open(model), images, out, settings, metadata, explain)
+
+
+def embed(model: Model, images: Images, out: str | Path | None = None, settings: Settings = ()) -> Embeddings:
+    """A vector of features for each image, in the order of `predict`, also written to `out` as Parquet."""
+    from distlesion.data.in_memory import image_files
+    from distlesion.workflow.fetching import local_out
+
+    (method, folder), file = _open(model), None if out is None else local_out(out)
+    with image_files(images) as (paths, _):
+        return method.embed(folder, paths, file, settings)
 
 
 def shap_values(

@@ -60,7 +60,7 @@ def _run(argv: Sequence[str] | None) -> int:
         arguments.oct = arguments.verb == "demo" and arguments.paths == ["oct"]
         if (
             arguments.paths
-            and arguments.verb in ("train", "tune", "demo", "export", "serve", "doctor")
+            and arguments.verb in ("train", "adapt", "tune", "demo", "export", "serve", "doctor")
             and not arguments.oct
         ):
             raise UserError(
@@ -118,14 +118,18 @@ def _parser() -> argparse.ArgumentParser:
 
     train = verb("train", _train, "train a model, or continue one")
     tune = verb("tune", _tune, "search a recipe's settings on validation rows, or continue a search")
-    for each, result in ((train, "the model"), (tune, "best.yaml")):
+    adapt = verb("adapt", _train, "teach a trained model your own data, as a new run")
+    adapt.add_argument("recipe", metavar="MODEL", help="a finished RUN or an export")
+    for each in (train, tune):
         each.add_argument("recipe", metavar="RECIPE", help=f"{_RECIPES}, or a YAML file")
+    for each, result in ((train, "the model"), (tune, "best.yaml"), (adapt, "the new model")):
         each.add_argument("words", nargs="*", metavar="KEY=VALUE", help="settings, such as train.epochs=5")
         each.add_argument("--data", action="append", required=True, help="a folder or a table; may repeat")
         each.add_argument(
             "--out", required=True, metavar="RUN", help=f"the folder for {result} and its report"
         )
-    train.add_argument("--dry-run", action="store_true", help="print the plan and stop")
+    for each in (train, adapt):
+        each.add_argument("--dry-run", action="store_true", help="print the plan and stop")
 
     predict = verb("predict", _predict, "give class probabilities for images")
     predict.add_argument("model", metavar="MODEL", help="a finished RUN or an export")
@@ -135,6 +139,11 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", required=True, metavar="FILE.csv", help="where to write the predictions")
     predict.add_argument("--metadata", metavar="TABLE", help="the images' patient fields, or OCT pitches")
     predict.add_argument("--explain", action="store_true", help="also write heat maps, to FILE.html")
+
+    embed = verb("embed", _embed, "write a vector of features for each image")
+    embed.add_argument("model", metavar="MODEL", help="a finished RUN or an export")
+    embed.add_argument("words", nargs="+", metavar="IMAGES", help="files or folders, and KEY=VALUE settings")
+    embed.add_argument("--out", required=True, metavar="FILE.parquet", help="where to write the features")
 
     evaluate = verb("evaluate", _evaluate, "score a model on other labelled data")
     evaluate.add_argument("model", metavar="MODEL", help="a finished RUN or an export")
@@ -210,7 +219,7 @@ def _doctor(arguments: argparse.Namespace) -> int:
 
 
 def _train(arguments: argparse.Namespace) -> int:
-    result = distlesion.train(
+    result = (distlesion.adapt if arguments.verb == "adapt" else distlesion.train)(
         arguments.recipe, arguments.data, arguments.out, arguments.settings, dry_run=arguments.dry_run
     )
     if arguments.dry_run:
@@ -226,6 +235,8 @@ def _finish(result: "Result", out: str, images: str) -> int:
     validation = lead_score(metrics["validation"])
     rows = "synthetic test rows" if metrics["synthetic"] else "test rows"
     print(printable(score_lines(metrics["test"], f"{rows} ({validation:.3f} on validation rows)")))
+    if change := metrics.get("adapted", {}).get("all", {}).get("balanced_accuracy", {}).get("difference"):
+        print("Change from the first model: {value:+.3f} ({low:+.3f} to {high:+.3f})".format(**change))
     _name_pages(out)
     print(printable(f"Next: distlesion predict {shlex.quote(out)} {images} --out predictions.csv"))
     return 0
@@ -256,6 +267,14 @@ def _predict(arguments: argparse.Namespace) -> int:
     bad = sum(error is not None for error in errors)
     print(printable(f"Predicted {len(errors) - bad:,} of {len(errors):,} images: {arguments.out}"))
     return _stop(f"Error: {bad:,} of the files could not be predicted; see above.", 2) if bad else 0
+
+
+def _embed(arguments: argparse.Namespace) -> int:
+    found = distlesion.embed(arguments.model, arguments.paths, arguments.out, arguments.settings)
+    (count, width), bad = found.features.shape, sum(error is not None for error in found.errors)
+    what = f"{width:,} features of {found.network}" + ", which learned from synthetic data" * found.synthetic
+    print(printable(f"Embedded {count - bad:,} of {count:,} images ({what}): {arguments.out}"))
+    return _stop(f"Error: {bad:,} of the files could not be embedded; see above.", 2) if bad else 0
 
 
 def _stop(message: str, status: int) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from distlesion.methods.registry import METHODS
 from distlesion.settings.fields import Changes, Rules, fields_of, flatten, rules_of
-from distlesion.settings.verbs import ExportConfig, InferenceConfig, PredictConfig, ServeConfig
+from distlesion.settings.verbs import EmbedConfig, ExportConfig, InferenceConfig, PredictConfig, ServeConfig
 from distlesion.sweep.space import written
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -56,8 +56,10 @@ def page() -> str:
         for name, own in groupby(keys, lambda key: key.partition(".")[0] if "." in key else "General"):
             blocks.append("\n".join([f"## {name}\n", *rows(method.schema, list(own), True), ""]))
     shared = [field.name for field in dataclasses.fields(InferenceConfig)]
-    verbs = {"predict, evaluate and serve": InferenceConfig, "predict": PredictConfig}
-    for name, schema in (verbs | {"export": ExportConfig, "serve": ServeConfig}).items():
+    verbs = {"predict, embed, evaluate and serve": InferenceConfig, "predict": PredictConfig}
+    for name, schema in (
+        verbs | {"embed": EmbedConfig, "export": ExportConfig, "serve": ServeConfig}
+    ).items():
         keys = [
             k for k in fields_of(schema) if k not in done and (k in shared) == (schema is InferenceConfig)
         ]

@@ -11,6 +11,8 @@ from distlesion.runs.folder import RunFolder
 
 # From square images and their encoded fields to (images, heads, classes) probabilities and unfamiliarity.
 Classify = Callable[[np.ndarray, np.ndarray | None], tuple[np.ndarray, np.ndarray | None]]
+# From square images to the backbone's features of their first view.
+Embed = Callable[[np.ndarray], np.ndarray]
 # From square images to their outlines, with None where the network's output is not finite.
 Outline = Callable[[np.ndarray], list[bytes | None]]
 
@@ -20,6 +22,9 @@ class Engine(Protocol):
     threads: int
 
     def classifier(self, saved: SavedNetwork) -> Classify: ...
+
+    def embedder(self, saved: SavedNetwork) -> tuple[Embed, int]:
+        """The function, and its number of features."""
 
     def segmenter(self, saved: SavedSegmenter) -> Outline: ...
 

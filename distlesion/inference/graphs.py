@@ -39,12 +39,13 @@ def write_classifier(export: ExportFolder, saved: SavedNetwork, network: Network
 
     def answer(images: Tensor, fields: Tensor | None = None) -> list[Tensor]:
         frozen = network.features_and_logits(images)
-        scores = [network.familiarity(frozen[:, : network.features])] if network.familiarity else []
-        return [network.head_probabilities(frozen, fields), *scores]
+        features = frozen[:, : network.features]
+        scores = [network.familiarity(features)] if network.familiarity else []
+        return [network.head_probabilities(frozen, fields), *scores, features]
 
     inputs = {"images": torch.zeros(2, size, size, 3)}
     inputs |= {"fields": torch.zeros(2, architecture.fields + 1)} if architecture.fields else {}
-    outputs = ["probabilities", "unfamiliarity"] if architecture.familiarity else ["probabilities"]
+    outputs = ["probabilities", *["unfamiliarity"] * architecture.familiarity, "features"]
     _write(export, saved.name, network, _trace(_Call(answer, network), saved.name, inputs, BATCH, outputs))
     views = _trace(_Call(look), saved.name, {"squares": squares}, BATCH, ["views"])
     _save(views, export.graph(saved.name, "views"))

@@ -11,7 +11,7 @@ import numpy as np
 
 from distlesion.core.errors import UserError
 from distlesion.data.outlines import to_outline
-from distlesion.inference.engine import Classify, Outline
+from distlesion.inference.engine import Classify, Embed, Outline
 from distlesion.inference.model import SavedNetwork, SavedSegmenter
 from distlesion.runs.exports import ExportFolder
 
@@ -24,21 +24,39 @@ class OnnxEngine:
         self._folder, self.batch, self.threads = folder, BATCH, _threads()
 
     def classifier(self, saved: SavedNetwork) -> Classify:
-        look, answer = (load_graph(self._folder.graph(saved.name, kind)) for kind in ("views", "network"))
+        look, answer = self._graphs(saved)
 
         def classify(squares: np.ndarray, fields: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
             more = () if fields is None else (fields,)
             answers = [answer(view, *more) for view in look(squares)[0]]
-            _, *scores = answers[0]
-            return np.mean([own[0] for own in answers], 0), scores[0] if scores else None
+            scores = answers[0][1] if saved.architecture.familiarity else None
+            return np.mean([own[0] for own in answers], 0), scores
 
         return classify
+
+    def embedder(self, saved: SavedNetwork) -> tuple[Embed, int]:
+        (look, answer), own = self._graphs(saved), saved.architecture
+
+        def outputs(squares: np.ndarray) -> list[np.ndarray]:
+            unknown = [np.zeros((len(squares), own.fields + 1), np.float32)] if own.fields else []
+            return answer(look(squares)[0][0], *unknown)
+
+        blank = outputs(np.zeros((1, saved.side, saved.side, 3), np.uint8))
+        if len(blank) > 1 + own.familiarity:
+            return lambda squares: outputs(squares)[-1], blank[-1].shape[1]
+
+        from distlesion.inference.torch_engine import TorchEngine
+
+        return TorchEngine(self._folder, "cpu").embedder(saved)  # an earlier export's graph has no features
 
     def segmenter(self, saved: SavedSegmenter) -> Outline:
         draw = load_graph(self._folder.graph(saved.name))
         return lambda squares: [
             to_outline(_sigmoid(own)) if np.isfinite(own).all() else None for own in draw(squares)[0][..., 0]
         ]
+
+    def _graphs(self, saved: SavedNetwork) -> list[Callable[..., list[np.ndarray]]]:
+        return [load_graph(self._folder.graph(saved.name, kind)) for kind in ("views", "network")]
 
 
 def check_device(device: str) -> None:

@@ -76,9 +76,7 @@ class Predictor:
             )
         images = [Path(own) if isinstance(own, str | Path) else as_bytes(own) for own in images]
         with self._turn:
-            reader = _Reader(images, self.settings.batch_size or self._engine.batch, self._engine.threads)
-            if self.model.segmenter:
-                self._outline(reader, Preparation(**self.model.segmenter.preparation))
+            reader = self._reader(images)
             mean, unfamiliarity = self._weigh(reader, fields or [{}] * len(images), progress)
         names = [str(n) if isinstance(image, bytes) else image_id(image) for n, image in enumerate(images, 1)]
         trust = self.model.trust
@@ -86,6 +84,27 @@ class Predictor:
         return Predictions(
             names, self.classes, trust.calibrate(mean), reader.errors, trust, scores, reader.outlines
         )
+
+    def embed(
+        self, images: Sequence[Image], saved: SavedNetwork, progress: Callable[[int, int], None]
+    ) -> tuple[np.ndarray, list[str | None]]:
+        """One network's features for each image, and each image's error, with which its features are NaN."""
+        with self._turn:
+            reader, load = self._reader(images), partial(self._engine.embedder, saved)
+            embed, width = self.folder.keep(("embedder", saved.name, self.settings.device), load)
+            features = np.full((len(images), width), np.nan, np.float32)
+            for rows, squares in chain.from_iterable(reader.chunks(saved.preparation)):
+                features[rows] = embed(squares)
+                progress(rows[-1] + 1, len(images))
+        for row in np.flatnonzero(~np.isfinite(features).all(1)):
+            features[row], reader.errors[row] = np.nan, reader.errors[row] or NOT_FINITE
+        return features, reader.errors
+
+    def _reader(self, images: Sequence[Image]) -> "_Reader":
+        reader = _Reader(images, self.settings.batch_size or self._engine.batch, self._engine.threads)
+        if self.model.segmenter:
+            self._outline(reader, Preparation(**self.model.segmenter.preparation))
+        return reader
 
     def _outline(self, reader: "_Reader", preparation: Preparation) -> None:
         for rows, squares in chain.from_iterable(reader.chunks(preparation)):

@@ -5,7 +5,7 @@ import torch
 
 from distlesion.core.errors import UserError
 from distlesion.data.outlines import to_outline
-from distlesion.inference.engine import Classify, Outline
+from distlesion.inference.engine import Classify, Embed, Outline
 from distlesion.inference.model import SavedNetwork, SavedSegmenter
 from distlesion.models.network import Network, inference_batch, place
 from distlesion.models.r2unet import R2UNet
@@ -28,6 +28,15 @@ class TorchEngine:
             return heads.cpu().numpy(), None if scores is None else scores.cpu().numpy()
 
         return classify
+
+    def embedder(self, saved: SavedNetwork) -> tuple[Embed, int]:
+        network = load_network(self._run, saved, self._device)
+
+        def embed(squares: np.ndarray) -> np.ndarray:
+            frozen = network.frozen(torch.from_numpy(squares).to(self._device))
+            return frozen[:, : network.features].cpu().numpy()
+
+        return embed, network.features
 
     def segmenter(self, saved: SavedSegmenter) -> Outline:
         network = load_weights(R2UNet(saved.width, saved.depth), self._run, saved.name, self._device)

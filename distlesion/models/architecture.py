@@ -1,7 +1,6 @@
 """What is needed to build a classifier. It imports no torch, as saved models are read without it."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from distlesion.settings.schema import Config
 
@@ -17,7 +16,7 @@ class Architecture:
     fields: int = 0  # the number of encoded patient fields that it takes, if any
     fields_shortcut: bool = False
     familiarity: bool = False  # whether it scores how unfamiliar an image is
-    layout: dict[str, Any] | None = field(default=None, hash=False)  # of a backbone that timm does not list
+    layout: str | None = None  # timm's config as JSON, for a backbone from the hub or a folder
 
     @classmethod
     def of(cls, config: Config, classes: int) -> "Architecture":

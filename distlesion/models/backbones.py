@@ -1,5 +1,6 @@
 """Any timm model as a feature extractor."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def create_backbone(
     """
     try:
         return _create(backbone, size, weights, layout, classes=0)
-    except (AttributeError, KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         if not layout:
             raise
         raise UserError(
@@ -38,7 +39,7 @@ def check_weights(backbone: str, size: int, folder: str | None, own: Own | None 
     if own and not own.get("copy") and _has_changed(backbone, own.get("source", HUB)):
         raise MissingWeights(f"{own['source']} has changed since it was {backbone}; name the folder itself.")
     name = backbone if layout else full_name(backbone)
-    cfg = layout["pretrained_cfg"] if layout else vars(timm.get_pretrained_cfg(name))
+    cfg = json.loads(layout)["pretrained_cfg"] if layout else vars(timm.get_pretrained_cfg(name))
     # timm reports missing tensors only if the model has as many classes as the file's classifier.
     layers = cfg.get("classifier")
     classifier = f"{layers[0] if isinstance(layers, list | tuple) else layers}.weight"
@@ -71,10 +72,11 @@ def _create(
         if size and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options["img_size"] = size
         return timm.create_model(name, **options)
-    arguments, cfg = layout["model_args"], layout["pretrained_cfg"]
-    cfg = {key: cfg[key] for key in CFG_KEYS if key in cfg}
+    described = json.loads(layout)
+    arguments = described["model_args"]
+    cfg = {key: value for key, value in described["pretrained_cfg"].items() if key in CFG_KEYS}
     if size and cfg.get("fixed_input_size"):
         options["img_size"] = size
     options |= {"in_chans": 3, "pretrained_cfg": cfg, "pretrained_model_args": arguments}
     # Not `create_model`, with which a layout could name another source, or a pickle as `checkpoint_path`.
-    return timm.models.model_entrypoint(layout["architecture"])(**arguments | options)
+    return timm.models.model_entrypoint(described["architecture"])(**arguments | options)

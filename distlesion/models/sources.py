@@ -7,7 +7,6 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub
 import timm
@@ -21,7 +20,8 @@ CONFIG, WEIGHTS = "config.json", "model.safetensors"
 # All that a network needs of timm's `pretrained_cfg`. Its other keys can name files and addresses.
 CFG_KEYS = ("mean", "std", "input_size", "fixed_input_size", "num_classes", "first_conv", "classifier")
 
-Layout = dict[str, Any]  # timm's `architecture`, `model_args` and `pretrained_cfg`
+# timm's `architecture`, `model_args` and `pretrained_cfg`. As JSON, since a recipe's values have no types.
+Layout = str
 
 
 def is_source(backbone: str) -> bool:
@@ -42,14 +42,14 @@ def read_source(source: str) -> tuple[str, Layout]:
     The name starts with timm's architecture, which gives the ensemble its family and size. A folder is named
     by its content, so it may move, and its path stays out of every report.
     """
-    layout = _read_layout(source)
+    architecture, layout = _read_layout(source)
     if source.startswith(HUB):
         tag = source.removeprefix(HUB)
     else:
-        digest = hashlib.sha256(json.dumps(layout, sort_keys=True).encode())
+        digest = hashlib.sha256(layout.encode())
         with source_file(source, WEIGHTS).open("rb") as file:
             tag = f"local-{hashlib.file_digest(file, lambda: digest).hexdigest()[:8]}"
-    return re.sub(r"[^\w.-]", "--", f"{layout['architecture']}.{tag}"), layout
+    return re.sub(r"[^\w.-]", "--", f"{architecture}.{tag}"), layout
 
 
 def source_file(source: str, name: str, download: bool = True) -> Path:
@@ -82,7 +82,7 @@ def hub_file(repository: str, name: str, download: bool, revision: str | None = 
     )
 
 
-def _read_layout(source: str) -> Layout:
+def _read_layout(source: str) -> tuple[str, Layout]:
     folder = source_file(source, CONFIG).parent
     try:
         arguments = timm.models.resolve_model_input_args(f"{FOLDER}{folder}")
@@ -97,4 +97,4 @@ def _read_layout(source: str) -> Layout:
         "model_args": arguments.get("pretrained_model_args", {}),
         "pretrained_cfg": {key: cfg[key] for key in CFG_KEYS if key in cfg},
     }
-    return json.loads(json.dumps(layout))  # lists in place of tuples, as it will be read back
+    return architecture, json.dumps(layout, sort_keys=True)

@@ -3,7 +3,6 @@
 import hashlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import filelock
 import timm
@@ -15,7 +14,7 @@ from distlesion.core.mirror import absolute
 from distlesion.models.sources import WEIGHTS, hub_file, source_file
 
 # An entry of `grid.sources`: a backbone's `source` and `layout`, and any folder with a `copy` of its weights.
-Own = dict[str, Any]
+Own = dict[str, str]
 
 
 class MissingWeights(UserError):

@@ -6,7 +6,7 @@ from typing import Any
 
 from distlesion.core.words import counted, listed
 from distlesion.reporting.intervals import DRAWS
-from distlesion.settings.fields import flatten
+from distlesion.settings.fields import flatten, rules_of
 from distlesion.settings.schema import Config
 
 SCHEDULES = {
@@ -56,8 +56,9 @@ def setting_values(configs: Iterable[Config], prefixes: tuple[str, ...]) -> dict
     """Every value that each of those settings takes in any of the configs."""
     values: dict[str, dict[str, None]] = {}
     for config in configs:
+        rules = rules_of(type(config))
         for key, value in flatten(config).items():
-            if key.startswith(prefixes):
+            if key.startswith(prefixes) and not rules[key].private:
                 if isinstance(value, dict):
                     value = [f"{name} ({own})" if own else name for name, own in value.items()]
                 each = value if isinstance(value, list) else [value]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from distlesion.core.errors import UserError
 from distlesion.settings.fields import Changes, Idle, setting
@@ -50,7 +49,7 @@ class GridConfig:
         True, "`false` starts from random weights. On the command line it also lifts `train.freeze`"
     )
     weights: str | None = setting(None, "A folder of pretrained weights, in place of the hub")
-    sources: dict[str, dict[str, Any]] = setting(
+    sources: dict[str, dict[str, str]] = setting(
         {},
         "A run fills this in with the source and the layout of each `hf-hub:` name and folder",
         changes=Changes.NOTHING,

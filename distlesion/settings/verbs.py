@@ -40,6 +40,14 @@ class EvaluateConfig(InferenceConfig):
 
 
 @dataclass
+class CompareConfig:
+    names: list[str] = setting(
+        [], "A name for each result, which the report shows. By default A, B and so on"
+    )
+    titles: dict[str, str] = setting({}, _TITLES)
+
+
+@dataclass
 class ExportConfig:
     prune: bool = setting(True, "Keep only the members that the validation score needs")
     tolerance: float = setting(0.015, "How much balanced accuracy pruning may lose on validation rows", 0, 1)

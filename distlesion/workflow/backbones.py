@@ -32,7 +32,7 @@ def name_backbones[C: Config](config: C, run: RunFolder | None = None) -> C:
             name, own = _find(canonical(name), saved)
         elif not (own := config.grid.sources.get(name, {})):
             continue
-        if not (isinstance(own.get("layout"), dict) and isinstance(own.get("source", ""), str)):
+        if "layout" not in own:
             raise UserError(f"grid.sources is damaged for {name}; remove it, and name the backbone's source.")
         names[own.get("source", "")] = name
         sources[name] = {key: own[key] for key in ("source", "layout") if key in own}

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from distlesion.core.errors import UserError
 from distlesion.methods.lesion.settings import LesionConfig
 from distlesion.settings.reading import Settings, load_settings
-from distlesion.settings.verbs import EvaluateConfig, ExportConfig, PredictConfig, ServeConfig
+from distlesion.settings.verbs import EmbedConfig, EvaluateConfig, ExportConfig, PredictConfig, ServeConfig
 from distlesion.workflow.fetching import fetch_inputs
 from distlesion.workflow.method import Method, Metrics, Paths, RunData
 
 if TYPE_CHECKING:
     from distlesion.core.display import Display
     from distlesion.ensemble.predictions import Predictions
+    from distlesion.inference.embeddings import Embeddings
     from distlesion.runs.exports import ExportFolder
     from distlesion.runs.folder import RunFolder
     from distlesion.sweep.space import Space
@@ -88,6 +89,12 @@ class Lesions(Method[LesionConfig, RunData]):
         raise UserError(
             f"{folder.path} is not an OCT model; for its heat maps, call predict with explain=True."
         )
+
+    def embed(self, folder: RunFolder, paths: Paths, out: Path | None, settings: Settings) -> Embeddings:
+        from distlesion.methods.lesion.embedding import embed_images
+
+        fetch_inputs(paths, config := load_settings(EmbedConfig, settings))
+        return embed_images(folder, paths, out, config)
 
     def evaluate(self, folder: RunFolder, paths: Paths, out: Path, settings: Settings) -> Metrics:
         from distlesion.methods.lesion.evaluating import evaluate_images

@@ -129,6 +129,13 @@ def test_an_unpruned_export_answers_as_the_run_does(run, whole, data):
     )
 
 
+def test_an_export_embeds_as_the_run_does_without_pytorch(run, whole, data, monkeypatch):
+    files = reported_test_rows(run, data)[1][:3]
+    expected = distlesion.embed(run, files)
+    monkeypatch.setitem(sys.modules, "distlesion.inference.torch_engine", None)
+    np.testing.assert_allclose(distlesion.embed(whole, files).features, expected.features, atol=0.001)
+
+
 def test_a_pruned_export_has_the_score_and_calibration_that_it_states(run, pruned, data):
     metrics, model = read_json(pruned / "metrics.json"), Predictor.open(pruned).model
     assert metrics["size"] == {"members": 1, "networks": 1, "passes": 1}
