@@ -3,6 +3,7 @@
 from distlesion.api import (
     adapt,
     audit,
+    compare,
     demo,
     doctor,
     embed,
@@ -24,6 +25,7 @@ __all__ = [
     "UserError",
     "adapt",
     "audit",
+    "compare",
     "demo",
     "doctor",
     "embed",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -135,6 +135,20 @@ def evaluate(model: Model, data: Data, out: str | Path, settings: Settings = ())
     (method, folder), destination = _open(model), local_out(out)
     with data_files(data) as paths:
         return Figures(method.evaluate(folder, paths, destination, settings), destination)
+
+
+def compare(results: Sequence[Model | Figures], out: str | Path, settings: Settings = ()) -> Figures:
+    """Set runs or evaluations beside the first, on their shared test rows. Returns its metrics.json."""
+    from distlesion.core.frames import Figures
+    from distlesion.methods.registry import method_of
+    from distlesion.settings.reading import load_settings
+    from distlesion.settings.verbs import CompareConfig
+    from distlesion.workflow.comparison import compare_results
+    from distlesion.workflow.fetching import local_out
+
+    config, destination = load_settings(CompareConfig, settings), local_out(out)
+    paths = [_path(results)] if isinstance(_path(results), str | Path) else list(map(_path, results))
+    return Figures(compare_results(paths, destination, config, method_of), destination)
 
 
 def export(run: Model, out: str | Path, settings: Settings = ()) -> Figures:

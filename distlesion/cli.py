@@ -152,6 +152,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument("--out", required=True, metavar="DIR", help="the folder for the report")
 
+    compare = verb("compare", _compare, "set runs or evaluations side by side, on the test rows they share")
+    compare.add_argument(
+        "words", nargs="+", metavar="RESULT", help="runs or evaluations, the baseline first, and KEY=VALUE"
+    )
+    compare.add_argument("--out", required=True, metavar="DIR", help="the folder for the report")
+
     export = verb("export", _export, "write a small model that predicts without torch")
     export.add_argument("source", metavar="RUN", help="a finished run")
     export.add_argument("words", nargs="*", metavar="KEY=VALUE", help="prune=false keeps every member")
@@ -188,8 +194,17 @@ def _evaluate(arguments: argparse.Namespace) -> int:
 
     metrics = distlesion.evaluate(arguments.model, arguments.paths, arguments.out, arguments.settings)
     test, kind = metrics["test"], " (synthetic images, or a model trained on such)" * metrics["synthetic"]
-    print(printable(score_lines(test, f"{test['images']:,} images{kind}")))
+    print(printable(score_lines(test, f"{test['images']:,} {test['per']}s{kind}")))
     _name_pages(arguments.out)
+    return 0
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    from distlesion.reporting.comparison_page import describe_comparison
+
+    metrics = distlesion.compare(arguments.paths, arguments.out, arguments.settings)
+    print(printable(describe_comparison(metrics)))
+    print(printable(f"Report: {os.path.join(arguments.out, 'report.html')}"))
     return 0
 
 
@@ -233,8 +248,9 @@ def _finish(result: "Result", out: str, images: str) -> int:
 
     metrics = result.metrics
     validation = lead_score(metrics["validation"])
-    rows = "synthetic test rows" if metrics["synthetic"] else "test rows"
-    print(printable(score_lines(metrics["test"], f"{rows} ({validation:.3f} on validation rows)")))
+    noun = "lesions" if metrics["test"].get("per") == "lesion" else "rows"
+    rows = f"synthetic test {noun}" if metrics["synthetic"] else f"test {noun}"
+    print(printable(score_lines(metrics["test"], f"{rows} ({validation:.3f} on validation {noun})")))
     if change := metrics.get("adapted", {}).get("all", {}).get("balanced_accuracy", {}).get("difference"):
         print("Change from the first model: {value:+.3f} ({low:+.3f} to {high:+.3f})".format(**change))
     _name_pages(out)
@@ -256,17 +272,18 @@ def _audit(arguments: argparse.Namespace) -> int:
 
 
 def _predict(arguments: argparse.Namespace) -> int:
-    errors = distlesion.predict(
+    found = distlesion.predict(
         arguments.model,
         arguments.paths,
         arguments.out,
         arguments.settings,
         metadata=arguments.metadata,
         explain=arguments.explain,
-    ).errors
+    )
+    errors, failing = found.errors, "lesions" if found.lesions else "files"
     bad = sum(error is not None for error in errors)
-    print(printable(f"Predicted {len(errors) - bad:,} of {len(errors):,} images: {arguments.out}"))
-    return _stop(f"Error: {bad:,} of the files could not be predicted; see above.", 2) if bad else 0
+    print(printable(f"Predicted {len(errors) - bad:,} of {len(errors):,} {found.per}s: {arguments.out}"))
+    return _stop(f"Error: {bad:,} of the {failing} could not be predicted; see above.", 2) if bad else 0
 
 
 def _embed(arguments: argparse.Namespace) -> int:

@@ -7,7 +7,14 @@ from pathlib import Path
 
 from distlesion.methods.registry import METHODS
 from distlesion.settings.fields import Changes, Rules, fields_of, flatten, rules_of
-from distlesion.settings.verbs import EmbedConfig, ExportConfig, InferenceConfig, PredictConfig, ServeConfig
+from distlesion.settings.verbs import (
+    CompareConfig,
+    EmbedConfig,
+    ExportConfig,
+    InferenceConfig,
+    PredictConfig,
+    ServeConfig,
+)
 from distlesion.sweep.space import written
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -58,7 +65,7 @@ def page() -> str:
     shared = [field.name for field in dataclasses.fields(InferenceConfig)]
     verbs = {"predict, embed, evaluate and serve": InferenceConfig, "predict": PredictConfig}
     for name, schema in (
-        verbs | {"embed": EmbedConfig, "export": ExportConfig, "serve": ServeConfig}
+        verbs | {"embed": EmbedConfig, "compare": CompareConfig, "export": ExportConfig, "serve": ServeConfig}
     ).items():
         keys = [
             k for k in fields_of(schema) if k not in done and (k in shared) == (schema is InferenceConfig)
@@ -66,7 +73,8 @@ def page() -> str:
         blocks.append("\n".join([f"## Of {name}\n", *rows(schema, keys, False), ""]))
     blocks.append(
         "`audit` and `evaluate` take the `data` settings for tables, and `evaluate` those of `report`.\n"
-        "`predict` takes `data.id_column`, `data.sheet`, `data.encoding` and `data.where`.\n"
+        "`predict` takes `data.id_column`, `data.sheet`, `data.encoding`, `data.where`, "
+        "`data.lesion_column` and `data.patient_column`. It and `evaluate` take `data.per` and `prevalence`.\n"
         "An OCT model also takes `oct.axial_pitch` and `oct.lateral_pitch`.\n"
     )
     return "\n".join(blocks)

@@ -158,7 +158,7 @@ def test_a_run_continues_from_a_dataframe_and_refuses_a_changed_one(released, ta
     assert "epoch 6/6" in progress and "epoch 1/6" not in progress
     distlesion.train("demo", table[::-1], run, settings)
     assert "nothing left to train" in capsys.readouterr().err
-    with pytest.raises(UserError, match="other images .1 gone"):
+    with pytest.raises(UserError, match=r"other images \(1 gone"):
         distlesion.train("demo", table[1:], run, settings)
 
     scores = result.to_pandas().set_index("score")
@@ -201,7 +201,7 @@ def test_a_mistake_in_the_images_gets_a_sentence(released, images, metadata, mes
 
 
 def test_a_mistake_in_the_data_gets_a_sentence(released, table):
-    with pytest.raises(UserError, match="No row of the DataFrame .* set data.images"):
+    with pytest.raises(UserError, match=r"No row of the DataFrame .* set data\.images"):
         distlesion.evaluate(released / "lesion-export", table, released / "out")
     with pytest.raises(UserError, match="a column of labels"):
         distlesion.audit([PIXELS])

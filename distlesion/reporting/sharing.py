@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from distlesion.settings.reading import dotted
 from distlesion.settings.recipes import RECIPES
 from distlesion.settings.schema import Config
 from distlesion.settings.sources import ReaderSettings
@@ -28,6 +29,11 @@ def recipe_title(recipe: str) -> str:
 def shareable_yaml(config: Config) -> str:
     """Every setting, without the free text that the user gave."""
     return yaml.safe_dump(_shareable(config, type(config)()), sort_keys=False, allow_unicode=True)
+
+
+def shareable_settings(config: Any) -> dict[str, Any]:
+    """The same by dotted name, for the settings of any verb."""
+    return dotted(type(config), _shareable(config, type(config)()))
 
 
 def _shareable(section: Any, defaults: Any) -> dict[str, Any]:
