@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from distlesion.data.synthetic import write_lesions
+from distlesion.reporting import figures
 
 # Test processes share the cores, so PyTorch's idle threads should sleep rather than spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -14,6 +15,18 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["DISTLESION_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def undrawn_charts():
+    """Drawing takes seconds for a report, so charts are blank unless a test asks for `drawn_charts`."""
+    draw, figures.draw = figures.draw, lambda chart, synthetic: {"svg": b"<svg></svg>"}
+    return draw
+
+
+@pytest.fixture
+def drawn_charts(undrawn_charts, monkeypatch):
+    monkeypatch.setattr(figures, "draw", undrawn_charts)
 
 
 @pytest.fixture(scope="session")

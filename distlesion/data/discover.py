@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from distlesion.core.errors import UserError
@@ -90,7 +90,7 @@ def _refuse(error: OSError) -> None:
 
 
 def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder under `root` with its files' names, sorted, without hidden and system files.
+    """Each folder under `root` with its files' names, sorted, without hidden and system files, or charts.
 
     Links are followed, except back into a folder that they lie in.
     """
@@ -99,6 +99,8 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
     routes: Counter[str] = Counter()
     for folder, children, names in os.walk(root, onerror=_refuse, followlinks=True):
         trail = above.pop(folder)
+        if "report.html" in names and "figures" in children:
+            children.remove("figures")  # a report's charts, which are no data
         real = {name: os.path.realpath(os.path.join(trail[-1], name)) for name in children if _visible(name)}
         children[:] = sorted(name for name in real if real[name] not in trail)
         routes.update(real[name] for name in children)
@@ -109,6 +111,17 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
             )
         above.update({os.path.join(folder, name): (*trail, real[name]) for name in children})
         yield Path(folder), sorted(filter(_visible, names))
+
+
+def some_images(paths: Sequence[str | Path], passed_over: list[Path]) -> list[Path]:
+    """As `find_images`, but at least one must exist."""
+    files = find_images(paths, passed_over)
+    if not any(file.exists() for file in files):
+        where = ", ".join(map(str, paths)) or "the command"
+        raise UserError(
+            f"There are no images in {where}; name JPEG, PNG, TIFF, BMP or WebP files, or their folder."
+        )
+    return files
 
 
 def find_images(paths: Iterable[str | Path], passed_over: list[Path] | None = None) -> list[Path]:

@@ -13,9 +13,10 @@ OPACITY = 0.6
 UNSEEN = 0.45  # parts that no network saw are dimmed to this brightness
 
 
-def photo(data: bytes, side: int) -> Image.Image:
+def photo(data: bytes, side: int, enlarge: bool = True) -> Image.Image:
     """The upright picture, with `side` px along its longer edge and none of the file's metadata."""
     image = decode(data, side)
+    side = side if enlarge else min(side, max(image.size))
     width, height = (max(1, round(edge * side / max(image.size))) for edge in image.size)
     return Image.fromarray(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
 

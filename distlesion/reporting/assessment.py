@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from distlesion.reporting.charts import reliability_chart, roc_charts
+from distlesion.data.titles import Titles
 from distlesion.reporting.intervals import Bootstrap, interval, proportion
 from distlesion.reporting.malignancy import score_malignancy
 from distlesion.reporting.metrics import measure
 from distlesion.reporting.scope import scope_of
+from distlesion.reporting.score_charts import score_charts
 from distlesion.reporting.scored import Scored
 from distlesion.reporting.strata import MIN_GROUPS, SKIN_TYPES
 from distlesion.reporting.subgroups import score_subgroups
@@ -48,14 +49,14 @@ def assess(scored: Scored) -> dict[str, Any]:
     }
 
 
-def page_values(scored: Scored, test: dict[str, Any]) -> dict[str, Any]:
+def page_values(scored: Scored, test: dict[str, Any], titles: Titles) -> dict[str, Any]:
     """The values that the shared templates need beside `test`."""
     found = scored.predictions
     return {
         "noun": found.per,  # what a row is: an image or a lesion
         "rule": found.trust,
-        "roc": roc_charts(found.probabilities, scored.labels, found.classes),
-        "reliability": test["calibration"] and reliability_chart(test["calibration"]),
+        "titles": titles,
+        "charts": score_charts(scored, test, titles),
         "min_groups": MIN_GROUPS,
         "skin_types": SKIN_TYPES,
         "mistake_count": int((scored.answers != scored.labels).sum()),

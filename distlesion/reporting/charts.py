@@ -1,128 +1,283 @@
-"""The geometry of line charts. The page's template draws them as SVG, so labels stay escaped text."""
+"""The kinds of chart that reports share. Each is a `Chart`, which costs nothing until it is drawn."""
 
-import math
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distlesion.data.titles import Titles
+from distlesion.reporting.figures import (
+    BLUE,
+    COLOURS,
+    GREY,
+    LINE,
+    ORANGE,
+    RED,
+    WIDTH,
+    Chart,
+    add_legend,
+    as_percent,
+    height_of,
+    plain_log,
+    wrapped,
+)
 from distlesion.reporting.metrics import roc_curve
+from distlesion.reporting.wording import decimal
 
-NAMED_CURVES = 8  # as many lines as colours can tell apart
-CURVES = {
-    "train_loss": "Training loss",
-    "validation_loss": "Validation loss",
-    "validation_balanced_accuracy": "Validation balanced accuracy",
-    "validation_dice": "Validation Dice",
-}
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-
-@dataclass(frozen=True)
-class Axis:
-    """Maps values from the first tick to the last onto 0 to `length`."""
-
-    ticks: Sequence[float]
-    length: int
-    form: str = "g"
-    log: bool = False
-
-    def place(self, values: Any) -> np.ndarray:
-        low, high = self.ticks[0], self.ticks[-1]
-        if self.log:
-            values, low, high = np.log(values), math.log(low), math.log(high)
-        share = (np.asarray(values) - low) / (high - low) if high > low else np.full(len(values), 0.5)
-        return (share * self.length).round(1)
-
-    @property
-    def marks(self) -> list[tuple[float, str]]:
-        labels = [format(tick, self.form) for tick in self.ticks]
-        return list(zip(self.place(self.ticks).tolist(), labels, strict=True))
+type Row = dict[str, Any]
+CHANCE: Row = {"color": GREY, "linewidth": 0.8, "linestyle": "--"}
+DASHES = ("-", "--", ":", "-.")  # for lines beyond the colours
 
 
 @dataclass(frozen=True)
-class Line:
-    name: str
-    style: str  # a CSS class
-    xs: np.ndarray
-    ys: np.ndarray
+class Estimate:
+    """A row of an interval chart."""
+
+    score: Mapping[str, float] | None  # its value, low and high
+    mark: float | None = None  # what it is compared with
+    flagged: bool = False
+
+
+def interval_chart(
+    name: str,
+    caption: str,
+    labels: Sequence[str],
+    panels: Mapping[str, Sequence[Estimate]],
+    rows: Sequence[Row] | None = None,
+    differences: bool = False,
+) -> Chart:
+    """A forest plot of shares, or of their `differences` in points.
+
+    Each panel has its axis's title, and an estimate for each label. `rows` replace the plain table of those.
+    """
+    shown, scale = [wrapped(label, 26) for label in labels], 100 if differences else 1
+    heights = np.array([height_of([label]) + 0.06 for label in shown])
+    places = np.cumsum(heights) - heights / 2
+
+    def paint(figure: Figure) -> None:
+        grid = figure.subplots(1, len(panels), squeeze=False)[0]
+        for axes, (title, estimates) in zip(grid, panels.items(), strict=True):
+            for y, own in zip(places, estimates, strict=True):
+                if own.score:
+                    value, low, high = (scale * own.score[key] for key in ("value", "low", "high"))
+                    colour, marker = (RED, "v") if own.flagged else (BLUE, "o")
+                    style = {"color": colour, "marker": marker, "markevery": [1], "clip_on": False}
+                    axes.plot([low, value, high], [y] * 3, **style)
+                if own.score and own.mark is not None:
+                    axes.plot(scale * own.mark, y, "|", color="black", markersize=8, clip_on=False)
+            if differences:
+                axes.axvline(0, color="black", linewidth=0.8)
+                axes.locator_params("x", nbins=4)
+            else:
+                axes.set(xlim=(0, 1), xticks=np.linspace(0, 1, 5 if len(panels) == 1 else 3))
+                as_percent(axes, "x")
+            axes.set(ylim=(heights.sum(), 0), yticks=[], xlabel=wrapped(title, 32 // len(panels)))
+            axes.spines["left"].set_visible(False)
+            axes.grid(axis="x")
+        grid[0].set_yticks(places, shown)
+        grid[0].tick_params("y", length=0)
+
+    plain = [
+        {"measure": title, "name": label}
+        | {key: own.score and own.score[key] for key in ("value", "low", "high")}
+        for title, estimates in panels.items()
+        for label, own in zip(labels, estimates, strict=True)
+    ]
+    height = heights.sum() + 0.35 + max(height_of([wrapped(title, 32 // len(panels))]) for title in panels)
+    return Chart(name, caption, plain if rows is None else rows, paint, height, 3.2 + 0.6 * len(panels))
+
+
+def bar_chart(
+    name: str, caption: str, x_title: str, bars: Mapping[str, tuple[float, str]], rows: Sequence[Row]
+) -> Chart | None:
+    """`bars` has each label's length, and that length in words."""
+    labels = [wrapped(label, 26, 2) for label in bars]
+
+    def paint(figure: Figure) -> None:
+        axes, (lengths, words) = figure.subplots(), zip(*bars.values(), strict=True)
+        axes.bar_label(axes.barh(range(len(bars)), lengths, 0.6, color=BLUE), words, padding=2)
+        axes.set(xlim=(0, 1.3 * max(lengths) or 1), xticks=[], xlabel=x_title, ylim=(len(bars) - 0.5, -0.5))
+        axes.set_yticks(range(len(bars)), labels)
+        axes.spines["bottom"].set_visible(False)
+
+    return Chart(name, caption, rows, paint, 0.3 * len(bars) + 0.35) if bars else None
 
 
 @dataclass(frozen=True)
-class Chart:
-    title: str
-    x: Axis
-    y: Axis
-    lines: list[Line]
+class Ranking:
+    """What one ROC curve is made of."""
 
-    def points(self, line: Line) -> str:
-        """SVG coordinates. The first is given twice, so that a line of one point shows as a dot."""
-        xs, ys = self.x.place(line.xs).tolist(), (self.y.length - self.y.place(line.ys)).tolist()
-        points = [f"{x:g},{y:g}" for x, y in zip(xs, ys, strict=True)]
-        return " ".join(points[:1] + points)
+    label: str
+    scores: np.ndarray
+    positive: np.ndarray
+    key: Row  # the columns that name it in the table
 
 
-def roc_charts(probabilities: np.ndarray, labels: np.ndarray, classes: list[str]) -> list[Chart]:
-    """Each class against the rest, for the classes that have a curve."""
-    axis, ends, charts = Axis([0, 0.5, 1], 124), np.array([0, 1]), []
-    for index, name in enumerate(classes):
-        if curve := roc_curve(probabilities[:, index], labels == index):
-            # Keep the points on both sides of each half pixel of travel.
-            moved = np.diff(np.floor((curve[0] + curve[1]) * 2 * axis.length)) > 0
-            keep = np.r_[True, moved] | np.r_[moved, True]
-            lines = [Line("Chance", "chance", ends, ends), Line(name, "c0", curve[0][keep], curve[1][keep])]
-            charts.append(Chart(name, axis, axis, lines))
-    return charts
+def roc_chart(name: str, caption: str, rankings: Sequence[Ranking]) -> Chart | None:
+    """The table has each corner of each curve, with the least score that counts as positive there."""
+    curves, rows = {}, []
+    for own in rankings:
+        if curve := roc_curve(own.scores, own.positive):
+            xs, ys = curve
+            straight = ((xs[:-2] == xs[2:]) | (ys[:-2] == ys[2:])).tolist()
+            corners = ~np.array([False, *straight, False])
+            thresholds = np.r_[np.inf, np.unique(own.scores)[::-1]]
+            points = np.stack([thresholds, xs, ys])[:, corners]
+            curves[f"{wrapped(own.label, 44, 2)}, AUC {decimal(float(np.trapezoid(ys, xs)))}"] = points[1:]
+            columns = ("threshold", "false_positive_rate", "true_positive_rate")
+            rows += [own.key | dict(zip(columns, point, strict=True)) for point in points.T.tolist()]
+
+    def paint(figure: Figure) -> None:
+        axes = figure.subplots()
+        axes.plot([0, 1], [0, 1], **CHANCE)
+        lines = {label: axes.plot(*own, **nth_style(n))[0] for n, (label, own) in enumerate(curves.items())}
+        axes.set(xlim=(-0.01, 1), ylim=(0, 1.01))
+        axes.set(xlabel="False positive rate (1 \N{MINUS SIGN} specificity)", ylabel="Sensitivity")
+        as_percent(axes)
+        add_legend(figure, lines)
+
+    return Chart(name, caption, rows, paint, 3.4 + height_of(list(curves)), 3.8) if curves else None
 
 
-def reliability_chart(calibration: dict[str, Any]) -> Chart:
+def nth_style(index: int) -> Row:
+    turn, place = divmod(index, len(COLOURS))
+    return {"color": COLOURS[place], "linestyle": DASHES[turn % len(DASHES)]}
+
+
+def confusion_chart(table: Sequence[Sequence[int]], classes: Sequence[str], titles: Titles) -> Chart:
+    counts, count = np.array(table), len(classes)
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    cell = max(2 / count, 0.075 * len(str(counts.max())), 0.28)  # inches
+    sides = [
+        wrapped(titles.label(name), 28 if cell < 0.4 else 20, 2 if cell < 0.4 else 3) for name in classes
+    ]
+    tops = [wrapped(titles.code(name) or titles.name(name), 20, 2) for name in classes]
+    side, top = (0.068 * max(len(line) for own in all for line in own.split("\n")) for all in (sides, tops))
+    upright = top > cell
+
+    def paint(figure: Figure) -> None:
+        axes, middles = figure.subplots(), np.arange(count) + 0.5
+        axes.pcolormesh(shares, cmap="Blues", vmin=-0.03, vmax=1, edgecolors="white", linewidth=0.5)
+        for (row, column), own in np.ndenumerate(counts):
+            if own:
+                style = {"ha": "center", "va": "center", "size": 7.5, "in_layout": False}
+                colour = "white" if shares[row, column] > 0.6 else "black"
+                axes.text(middles[column], middles[row], str(own), color=colour, **style)
+        axes.set_xticks(middles, tops, rotation=90 * upright)
+        axes.set_yticks(middles, sides)
+        axes.set(ylim=(count, 0), xlabel="Predicted class", ylabel="True class")
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+
+    rows = [
+        {"label": classes[row], "prediction": classes[column], "images": int(own)}
+        for (row, column), own in np.ndenumerate(counts)
+    ]
+    caption = "Confusion matrix. Darker is a greater share of the row, and an empty cell is 0."
+    height = count * cell + 0.35 + (top if upright else 2 * LINE)
+    return Chart("confusion", caption, rows, paint, height, count * cell + side + 0.35)
+
+
+def calibration_chart(calibration: Row) -> Chart:
     """Accuracy against confidence, from `calibration` in metrics.json."""
-    axis, ends = Axis([0, 0.25, 0.5, 0.75, 1], 210, ".0%"), np.array([0, 1])
-    lines = [Line("Exact", "chance", ends, ends)]
-    for name, style, own in (("Before", "c1", calibration["before"]), ("After", "c0", calibration)):
-        if own is calibration or own["confidence"] != calibration["confidence"]:
-            xs, ys = np.array(own["confidence"]), np.array(own["accuracy"])
-            lines.append(Line(name, f"{style} marked", xs, ys))
-    return Chart("Share of right answers, by confidence", axis, axis, lines)
+    stages = {"before": calibration["before"], "after": calibration}
+    rescaled = not np.array_equal(stages["before"]["confidence"], calibration["confidence"])
+
+    def paint(figure: Figure) -> None:
+        axes, lines = figure.subplots(), {}
+        axes.plot([0, 1], [0, 1], **CHANCE)
+        for (stage, own), style in zip(stages.items(), ((ORANGE, "s"), (BLUE, "o")), strict=True):
+            if rescaled or own is calibration:
+                look = {"color": style[0], "marker": style[1], "clip_on": False}
+                [lines[f"{stage.title()} rescaling"]] = axes.plot(own["confidence"], own["accuracy"], **look)
+        axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Probability given to the answer", ylabel="Right answers")
+        as_percent(axes)
+        add_legend(figure, lines if rescaled else {}, 2)
+
+    rows = [
+        {"stage": stage, "confidence": confidence, "accuracy": accuracy}
+        for stage, own in stages.items()
+        for confidence, accuracy in zip(own["confidence"], own["accuracy"], strict=True)
+    ]
+    caption = "The share of right answers, by confidence. Exact probabilities lie on the dashed line."
+    return Chart("calibration", caption, rows, paint, 3.2)
 
 
-def learning_charts(curves: dict[str, list[dict[str, Any]]]) -> list[Chart]:
+@dataclass(frozen=True)
+class Series:
+    """A line or a set of dots. Those with one label share an entry in the legend."""
+
+    label: str
+    xs: Sequence[float]
+    ys: Sequence[float]
+    style: Row
+
+
+def curves_chart(
+    name: str, caption: str, x_title: str, panels: Mapping[str, Sequence[Series]], rows: Sequence[Row]
+) -> Chart | None:
+    """Panels one under another, each under the title of its y axis. Empty ones are left out."""
+    drawn = {title: lines for title, lines in panels.items() if lines}
+    labels = {own.label: wrapped(own.label, 48, 2) for lines in drawn.values() for own in lines}
+
+    def paint(figure: Figure) -> None:
+        grid, legend = figure.subplots(len(drawn), sharex=True, squeeze=False)[:, 0], {}
+        for axes, (title, lines) in zip(grid, drawn.items(), strict=True):
+            for own in lines:
+                marker = "o" if len(own.xs) == 1 else ""
+                [legend[labels[own.label]]] = axes.plot(own.xs, own.ys, marker=marker, **own.style)
+            ys = np.concatenate([own.ys for own in lines])
+            if "loss" in title and ys.max() > 30 * ys.min() > 0:  # one spike would flatten the rest
+                plain_log(axes, "y")
+            else:
+                axes.locator_params("y", nbins=4)
+            as_percent(axes, "y" if "accuracy" in title else "")
+            axes.set_ylabel(wrapped(title, 20))
+            axes.grid(axis="y")
+        grid[-1].locator_params("x", integer=True, nbins=5, min_n_ticks=1)
+        grid[-1].set_xlabel(x_title)
+        add_legend(figure, legend)
+
+    height = 1.35 * len(drawn) + 0.6 + height_of(list(labels.values()))
+    return Chart(name, caption, rows, paint, height, WIDTH) if drawn else None
+
+
+def learning_chart(histories: Mapping[str, Sequence[Row]]) -> Chart | None:
     """A line for each network. A few get colours; many are drawn faintly, under their median."""
-    charts = []
-    for key, title in CURVES.items():
-        lines = []
-        for index, name in enumerate(sorted(curves)):
-            epochs = np.array([(row["epoch"], row.get(key)) for row in curves[name]], float).reshape(-1, 2)
-            if len(epochs := epochs[np.isfinite(epochs[:, 1])]):
-                lines.append(Line(name, f"c{index}" if len(curves) <= NAMED_CURVES else "faint", *epochs.T))
-        if not lines:
-            continue
-        xs, ys = np.concatenate([line.xs for line in lines]), np.concatenate([line.ys for line in lines])
-        if len(curves) > NAMED_CURVES:
-            medians = np.array([np.median(ys[xs == epoch]) for epoch in np.unique(xs)])
-            lines.append(Line("Median", "c0", np.unique(xs), medians))
-        form = ".2f" if key.endswith("dice") else ".0%"
-        y = _loss_axis(ys) if key.endswith("loss") else Axis(round_ticks(ys.min(), ys.max(), 0.01), 150, form)
-        first, last = int(xs.min()), int(xs.max())
-        inner = round_ticks(first, last, 1)[1:-1]
-        between = [tick for tick in inner if min(tick - first, last - tick) > last / 12]
-        x = Axis(sorted({first, *between, last}), 250)
-        charts.append(Chart(f"{title}, log scale" if y.log else title, x, y, lines))
-    return charts
+    titles = {
+        "train_loss": "Training loss",
+        "validation_loss": "Validation loss",
+        "validation_balanced_accuracy": "Validation balanced accuracy",
+        "validation_dice": "Validation Dice",
+    }
+    names, many = sorted(histories), len(histories) > len(COLOURS)
+    faint = f"Each of {len(names):,} networks", {"color": GREY, "linewidth": 0.5}
+    panels: dict[str, list[Series]] = {title: [] for title in titles.values()}
+    for key, lines in zip(titles, panels.values(), strict=True):
+        for index, name in enumerate(names):
+            label, style = faint if many else (name, nth_style(index))
+            lines += finite(label, [(row["epoch"], row.get(key)) for row in histories[name]], style)
+        if many and lines:
+            xs, ys = np.concatenate([(own.xs, own.ys) for own in lines], axis=1)
+            lines += finite(
+                "Their median", [(x, np.median(ys[xs == x])) for x in np.unique(xs)], nth_style(0)
+            )
+    used = [key for key, title in titles.items() if panels[title]]
+    rows = [
+        {"network": name, "epoch": row["epoch"]} | {key: row.get(key) for key in used}
+        for name in names
+        for row in histories[name]
+    ]
+    return curves_chart("learning", "Learning curves.", "Epoch", panels, rows)
 
 
-def _loss_axis(losses: np.ndarray) -> Axis:
-    """Logarithmic where one spike would flatten the rest."""
-    if losses.min() > 0 and losses.max() > 30 * losses.min():
-        low, high = math.floor(math.log10(losses.min())), math.ceil(math.log10(losses.max()))
-        step = math.ceil((high - low) / 6)
-        return Axis([10.0**power for power in range(low, high + step, step)], 150, log=True)
-    return Axis(round_ticks(losses.min(), losses.max(), 0.01), 150)
-
-
-def round_ticks(low: float, high: float, finest: float) -> list[float]:
-    """Round numbers that enclose `low` and `high` in about five steps, none under `finest`."""
-    wanted = max((high - low) / 5, finest)
-    power = 10.0 ** math.floor(math.log10(wanted))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= wanted)
-    return [step * index for index in range(math.floor(low / step), math.ceil(high / step) + 1)]
+def finite(label: str, points: Sequence[tuple[float, float | None]], style: Row) -> list[Series]:
+    """The points that have a value, as one series or none."""
+    known = [(x, y) for x, y in points if y is not None and np.isfinite(y)]
+    return [Series(label, [x for x, _ in known], [y for _, y in known], style)] if known else []

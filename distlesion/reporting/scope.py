@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from distlesion.core.words import listed
+from distlesion.data.titles import Titles
 
 # Each needs images of two classes. With one, precision is 1 and the best model always gives that answer.
 NEED_TWO = {
@@ -27,10 +28,10 @@ def scope_of(figures: Mapping[str, Any]) -> dict[str, list[str]]:
     }
 
 
-def describe_scope(figures: Mapping[str, Any], noun: str = "image") -> str:
+def describe_scope(figures: Mapping[str, Any], noun: str = "image", titles: Titles = Titles()) -> str:
     """A note on the classes that the test set lacks, or an empty text if it lacks none."""
     scope = scope_of(figures)
-    present, absent = scope["classes"], scope["absent"]
+    present, absent = (list(map(titles.label, scope[key])) for key in ("classes", "absent"))
     if scope["unscored"]:
         return (
             f"Every test {noun} is {present[0]}, so only its recall can be scored. A model that always gave "

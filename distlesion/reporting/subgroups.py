@@ -28,7 +28,6 @@ def score_subgroups(scored: Scored) -> dict[str, dict[str, Any]]:
 def _score(scored: Scored, rows: np.ndarray, recalls: np.ndarray) -> dict[str, Any]:
     groups, labels, answers = [scored.groups[row] for row in rows], scored.labels[rows], scored.answers[rows]
     present, counts = np.unique(labels, return_counts=True)
-    cases, referred = scored.cases[rows], scored.referred
     figures: dict[str, Any] = {
         "images": len(rows),
         "groups": len(set(groups)),
@@ -37,8 +36,6 @@ def _score(scored: Scored, rows: np.ndarray, recalls: np.ndarray) -> dict[str, A
         # A subgroup that lacks a class is compared with the whole set's mean over the classes that it has.
         "whole_set": float(recalls[present].mean()),
         "accuracy": None,
-        "sensitivity": proportion(scored.flagged[rows], cases, groups),
-        "referred": None if referred is None else proportion(referred[rows], cases, groups),
     }
     if len(set(groups)) >= MIN_GROUPS:
         bootstrap = Bootstrap(groups)
@@ -46,8 +43,16 @@ def _score(scored: Scored, rows: np.ndarray, recalls: np.ndarray) -> dict[str, A
         figures["accuracy"] = interval(bootstrap.mean(answers == labels))
     # For a subgroup of one class, accuracy is that class's recall.
     whole = {"balanced_accuracy" if len(present) > 1 else "accuracy": figures["whole_set"]}
-    if cases.any():
-        whole["sensitivity"] = scored.flagged[scored.cases].mean()
+    others = np.isin(scored.predictions.classes, scored.predictions.trust.others)[scored.labels]
+    sensitivities = {
+        "sensitivity": (scored.flagged, scored.cases),
+        "referred": (scored.referred, scored.cases),
+        "others_referred": (scored.referred, others),
+    }
+    for key, (caught, cases) in sensitivities.items():
+        figures[key] = None if caught is None else proportion(caught[rows], cases[rows], groups)
+        if caught is not None and figures[key]:
+            whole[key] = caught[cases].mean()
     below = [
         key for key, score in whole.items() if figures["accuracy"] and figures[key]["high"] < score - TIE
     ]

@@ -15,25 +15,10 @@ _NESTED = ("interval", "watched", "referral", "calibration", "malignancy", "per"
 
 
 def write_report_tables(folder: Path, metrics: Mapping[str, Any], scored: Scored) -> None:
-    """`metrics["test"]` is from `assess`."""
-    test, classes = metrics["test"], metrics["classes"]
-    tables = {
+    """Those that no chart has. `metrics["test"]` is from `assess`."""
+    test = metrics["test"]
+    tables: dict[str, Iterable[Row]] = {
         "scores": _scores(test),
-        "classes": (
-            {"class": name} | scalars(own) | ends("recall", own["interval"])
-            for name, own in test["per_class"].items()
-        ),
-        "confusion": (
-            {"label": label, "prediction": prediction, "images": count}
-            for label, counts in zip(classes, test["confusion"], strict=True)
-            for prediction, count in zip(classes, counts, strict=True)
-        ),
-        "calibration": _calibration(test["calibration"]) if test["calibration"] else [],
-        "subgroups": (
-            {"field": field, "value": value} | _subgroup(own)
-            for field, values in test["subgroups"].items()
-            for value, own in values.items()
-        ),
         "malignancy": malignancy_rows(test["malignancy"]),
         "risks": risk_rows(scored),
         "mistakes": map(asdict, list_mistakes(scored)),
@@ -73,16 +58,3 @@ def _scores(test: Row) -> Iterator[Row]:
                 figures[f"{section}_{key}"] = own if isinstance(own, dict) else {"value": own}
     for key, own in figures.items():
         yield {"score": key} | {column: own.get(column) for column in ("value", "low", "high")}
-
-
-def _calibration(calibration: Row) -> Iterator[Row]:
-    for stage, own in (("before", calibration["before"]), ("after", calibration)):
-        for confidence, accuracy in zip(own["confidence"], own["accuracy"], strict=True):
-            yield {"stage": stage, "confidence": confidence, "accuracy": accuracy}
-
-
-def _subgroup(own: Row) -> Row:
-    row = {"images": own["images"], "groups": own["groups"], "classes": len(own["counts"])}
-    row |= with_ends(own, "balanced_accuracy") | {"whole_set": own["whole_set"]} | with_ends(own, "accuracy")
-    row["watched_images"] = own["sensitivity"]["images"] if own["sensitivity"] else 0
-    return row | with_ends(own, "sensitivity", "referred")

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from distlesion.core.words import listed
+from distlesion.data.titles import Titles
 from distlesion.ensemble.trust import Trust, class_weights, is_referred, possible, reasons_in
 from distlesion.reporting.intervals import proportion
+from distlesion.reporting.wording import condition, percent
 
 BINS = 10
 
@@ -46,10 +48,15 @@ def measure_trust(
     }
 
 
-def describe_rule(trust: Trust, classes: Sequence[str], more: Sequence[str] = ()) -> str:
+def describe_rule(
+    trust: Trust, classes: Sequence[str], more: Sequence[str] = (), titles: Titles = Titles()
+) -> str:
     """When an image is referred, as a sentence. `more` has further clauses that begin with "if"."""
     groups = trust.groups(classes)
-    cases = [f"if the probability of {listed(names, 'or')} reaches {least:.1%}" for names, least in groups]
+    cases = [
+        f"if the probability of {condition(names, titles=titles)} reaches {percent(least)}"
+        for names, least in groups
+    ]
     cases += ["if its most probable class is one of these"] if groups else []
     cases += [] if trust.unfamiliar_above is None else ["if it is unlike the validation images"]
     cases += more

@@ -3,7 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from distlesion.core.words import counted, duration, listed, points, versus
+from markupsafe import Markup
+
+from distlesion.core.words import TIE, counted, duration, listed, points, versus
+from distlesion.data.titles import Titles
+from distlesion.ensemble.trust import possible, reasons_in
 from distlesion.reporting.scope import describe_scope, scope_of
 
 
@@ -19,26 +23,47 @@ def score_lines(test: Mapping[str, Any], rows: str) -> str:
     return f"{name}: {lead_score(test):.3f} on {rows}\n{describe_scope(test)}".strip()
 
 
-def condition(classes: Sequence[str]) -> str:
-    """The watched classes as prose names them."""
-    names = [name.casefold() for name in classes]
-    return "melanoma" if names in (["mel"], ["melanoma"]) else listed(classes, "or")
+def named(code: str, titles: Titles = Titles()) -> Markup:
+    """A class in a table or a heading: its name, and its code in small type."""
+    beside = Markup(" <small>({})</small>").format(titles.code(code)) if titles.code(code) else ""
+    return Markup("{}{}").format(titles.name(code), beside)
+
+
+def condition(classes: Sequence[str], last: str = "or", titles: Titles = Titles()) -> str:
+    """Classes as prose names them."""
+    return listed([titles.label(name) for name in classes], last)
+
+
+def reasons(referral: str, classes: Sequence[str], titles: Titles = Titles()) -> str:
+    """The reasons for a referral, with each class under its name."""
+    words = {possible(name): possible(titles.label(name)) for name in classes}
+    return "; ".join(words.get(reason, reason) for reason in reasons_in(referral))
 
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+# Two routes to one figure may differ in their last bit, which would round 86.25 down here and up there.
 def percent(value: float | None, digits: int = 1) -> str:
-    return "\N{EN DASH}" if value is None else f"{value:.{digits}%}"
+    return "\N{EN DASH}" if value is None else f"{round(value, 10):.{digits}%}"
 
 
 def decimal(value: float | None, digits: int = 3) -> str:
-    return "\N{EN DASH}" if value is None else f"{value:,.{digits}f}"
+    return "\N{EN DASH}" if value is None else f"{round(value, 10):,.{digits}f}"
+
+
+def setting_share(value: float) -> str:
+    """A share that the user chose, in full: 0.955 is not 96%."""
+    return f"{100 * value:g}%"
 
 
 def signed(difference: float) -> str:
-    return f"{100 * difference:+.1f}".replace("-", "\N{MINUS SIGN}") if abs(difference) >= 0.0005 else "0.0"
+    """In points. Only a tie reads 0.0, as the prose says which intervals exclude 0."""
+    if abs(difference) < TIE:
+        return "0.0"
+    form = "+.1f" if abs(difference) >= 0.0005 else "+.1g"
+    return format(round(100 * difference, 8), form).replace("-", "\N{MINUS SIGN}")
 
 
 def number(count: int) -> str:
@@ -52,4 +77,5 @@ def choices(chosen: list[dict[str, object]]) -> str:
 
 # The templates' filters: those for numbers, and those for words.
 FILTERS: list[Callable[..., str]] = [percent, decimal, points, signed, versus, number, counted, duration]
-FILTERS += [choices, listed, condition, sentence, describe_scope]
+FILTERS += [choices, listed, sentence, setting_share]
+NAMING: list[Callable[..., str]] = [named, condition, reasons, describe_scope]  # they take the page's titles

@@ -54,7 +54,13 @@ class ReferConfig:
 class ReportConfig:
     images: bool = _report(True, "`false` leaves the pictures out of `cases.html`, which still has ids")
     mistakes: int = _report(12, "How many of the worst mistakes `cases.html` shows", 0, 200)
-    explained: int = _report(112, "How many test images get heat maps. 0 leaves that section out", 0)
+    explained: int = _report(112, "How many test images get heat maps, besides the mistakes. 0 makes none", 0)
+    data_name: str | None = _report(
+        None, "The data set's name, **which the report shows**. Some published sets are known by their ids"
+    )
+    image_kind: str | None = _report(
+        None, "What the served page says the model is for, such as `dermoscopy images`. Some data sets tell"
+    )
     threshold: float | None = _report(
         None, "A probability of malignancy to score beside the model's own rule. It refers nothing", 0, 1
     )

@@ -53,7 +53,7 @@ class Sweep:
             return "No trial beat the recipe's own settings, so best.yaml keeps them."
         if best.score is None or first.score is None:
             return f"Trial {best.number} was best. The recipe's own settings failed: {first.failure}."
-        lead = versus(best.score - first.score)
+        lead = versus((round(best.score, 3) - round(first.score, 3)) or best.score - first.score)  # as shown
         return f"Trial {best.number} was best, {lead} the recipe's own settings ({first.score:.1%})."
 
     def shown(self, trial: Trial, key: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,18 @@ from distlesion.core.errors import UserError
 from distlesion.core.files import write_text
 from distlesion.core.words import counted, some
 from distlesion.data.manifest import Sample
+from distlesion.data.origins import name_data
 from distlesion.data.reading.merge import without_source
 from distlesion.data.splits import SplitRow
+from distlesion.data.titles import Titles
 from distlesion.ensemble.lesions import Lesions, by_lesion
 from distlesion.ensemble.predictions import Predictions
 from distlesion.reporting.assessment import assess, page_values
-from distlesion.reporting.cases import render_cases
+from distlesion.reporting.cases import Illustrate, render_cases
+from distlesion.reporting.description import describe_scoring
+from distlesion.reporting.files import write_report
 from distlesion.reporting.pages import render_page
-from distlesion.reporting.scored import Scored
+from distlesion.reporting.scored import Scored, further_images
 from distlesion.reporting.tables import write_report_tables
 from distlesion.runs.exports import ExportFolder
 from distlesion.runs.folder import RunFolder, read_json, write_json
@@ -43,6 +48,7 @@ class OutsideSet:
     seen: dict[str, str]  # for each image that was left out, the run's image that it or its group repeats
     notes: list[str]
     synthetic: bool
+    digests: dict[str, str]  # by image
     lesions: dict[str, str] = field(default_factory=dict)  # by image, if they are to be scored
 
 
@@ -135,8 +141,9 @@ def leave_out_seen(found: Audit, run: RunFolder, display: Display, shared_ids: b
         for sample, group in zip(found.samples, found.groups, strict=True)
         if sample.image not in seen
     ]
+    digests = {sample.image: digest for sample, digest in zip(found.samples, found.digests, strict=True)}
     return OutsideSet(
-        [sample for sample, _ in kept], [group for _, group in kept], seen, notes, found.synthetic
+        [sample for sample, _ in kept], [group for _, group in kept], seen, notes, found.synthetic, digests
     )
 
 
@@ -161,11 +168,13 @@ def save_evaluation(
     data: Sequence[str | Path],
     sections: str = "",
     more: dict[str, Any] | None = None,
+    titles: Titles = Titles(),
+    illustrate: Illustrate | None = None,
     shares: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Scores `predictions`, which has a row for each sample, and returns the content of metrics.json.
 
-    The method's own `sections` go into cases.html, and its figures in `more` into metrics.json.
+    The method's own `sections` and `illustrate` serve cases.html, and its figures in `more` metrics.json.
     """
     samples, groups, trained = outside.samples, outside.groups, read_json(run.metrics)
     predictions = replace(predictions, images=[sample.image for sample in samples])
@@ -174,12 +183,14 @@ def save_evaluation(
         samples, groups = lesions.firsts(samples), lesions.firsts(groups)
         predictions = by_lesion(predictions, names)
     synthetic = synthetic_model or outside.synthetic
-    scored = Scored(samples, groups, predictions, data, shares, settings.threshold)
+    further = further_images(outside.samples, outside.lesions)
+    scored = Scored(samples, groups, predictions, data, shares, settings.threshold, further)
     test = assess(scored)
     metrics = {
         "test": test,
         "classes": predictions.classes,
         "synthetic": synthetic,
+        "data": settings.data_name or name_data(samples),
         "left_out": outside.seen,
         "notes": outside.notes,
         **(more or {}),
@@ -188,16 +199,25 @@ def save_evaluation(
         write_json(out / "metrics.json", metrics)  # first, because `check_folder` looks for it
         predictions.write(out / "predictions.csv", synthetic, label=[sample.label for sample in samples])
     write_report_tables(out, metrics, scored)
-    page = render_page(
+    render = partial(
+        render_page,
         "evaluation.html",
-        metrics | page_values(scored, test),
         trained=trained,
+        scoring=describe_scoring(test),
         validation=trained["validation"],
         members=trained.get("members", []),
         fitted_on="The run's validation",
         target=trained.get("trust", {}).get("settings", {}).get("sensitivity"),
     )
-    write_text(out / "report.html", page)
-    cases = render_cases(scored, settings, synthetic=synthetic, left_out=outside.seen, sections=sections)
+    write_report(out / "report.html", render, metrics | page_values(scored, test, titles))
+    cases = render_cases(
+        scored,
+        settings,
+        synthetic=synthetic,
+        left_out=outside.seen,
+        sections=sections,
+        titles=titles,
+        illustrate=illustrate,
+    )
     write_text(out / "cases.html", cases)
     return metrics

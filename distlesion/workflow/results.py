@@ -2,22 +2,27 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from distlesion.auditing.audit import Audit
 from distlesion.core.files import write_text
 from distlesion.core.version import VERSION
+from distlesion.data.image_kinds import name_kind
+from distlesion.data.origins import name_data
 from distlesion.data.splits import SplitRow
+from distlesion.data.titles import Titles
 from distlesion.ensemble.predictions import Predictions
 from distlesion.ensemble.prevalence import class_shares
 from distlesion.reporting.assessment import assess, page_values
-from distlesion.reporting.cases import render_cases
-from distlesion.reporting.charts import learning_charts
-from distlesion.reporting.scored import Scored
+from distlesion.reporting.cases import Illustrate, render_cases
+from distlesion.reporting.charts import learning_chart
+from distlesion.reporting.doubts import Doubt, list_doubts
+from distlesion.reporting.files import write_report
+from distlesion.reporting.scored import Scored, further_images
 from distlesion.reporting.sharing import audit_summary, shareable_yaml
-from distlesion.reporting.tables import write_report_tables
-from distlesion.runs.folder import write_json
+from distlesion.reporting.tables import write_report_tables, write_tables
+from distlesion.runs.folder import RunFolder, write_json
 from distlesion.runs.regrouping import describe_left_out
 from distlesion.settings.schema import Config
 from distlesion.training.specs import NetworkSpec
@@ -39,6 +44,7 @@ def run_facts(command: Command, data: RunData, trained: Sequence[NetworkSpec], p
     counts = {part: Counter(row.label for row in rows) for part, rows in parts.items()}
     return {
         "recipe": command.recipe,
+        "data": command.config.report.data_name or name_data(data.audit.samples),
         "devices": str(command.devices),
         "seconds": command.seconds,
         "failed": command.failed,
@@ -48,6 +54,7 @@ def run_facts(command: Command, data: RunData, trained: Sequence[NetworkSpec], p
         "folds": len(split.folds),
         "counts": {part: dict(sorted(own.items())) for part, own in counts.items()},
         "groups": {part: len({row.group for row in rows}) for part, rows in parts.items()},
+        "image_kind": command.config.report.image_kind or name_kind(data.audit.samples),
         "titles": command.config.titles,
         "version": VERSION,
         "networks": {spec.name: by_name[spec.name]["tuning"] for spec in trained},
@@ -62,24 +69,22 @@ def save_run(
     predictions: Predictions,
     render_report: Callable[[dict[str, Any]], str],
     sections: str = "",
+    illustrate: Illustrate | None = None,
     thumbnails: bool = True,
 ) -> Metrics:
     """Scores the test rows, and writes everything except the model. Returns the content of metrics.json.
 
     `predictions` has the rows of `parts`, in order. `render_report` is given the `report_values`.
-    `sections` is the method's own HTML for cases.html.
+    `sections` is the method's own HTML for cases.html, and `illustrate` gives its evidence on each mistake.
     """
     run, config, audit = command.run, command.config, data.audit
     splits = [part for part, rows in parts.items() for _ in rows]
     samples, rows = {sample.image: sample for sample in audit.samples}, parts["test"]
     tested = predictions.take([n for n, part in enumerate(splits) if part == "test"])
-    shares, groups = (
-        class_shares(config.prevalence, tested.classes, tested.trust),
-        [row.group for row in rows],
-    )
-    test = Scored(
-        [samples[row.image] for row in rows], groups, tested, data.paths, shares, config.report.threshold
-    )
+    shares = class_shares(config.prevalence, tested.classes, tested.trust, metrics["run"]["counts"]["train"])
+    held, groups = [samples[row.image] for row in rows], [row.group for row in rows]
+    further = further_images(audit.samples, data.lesions)
+    test = Scored(held, groups, tested, data.paths, shares, config.report.threshold, further)
     metrics = metrics | {"test": assess(test)} | ({"columns": config.columns} if config.columns else {})
 
     labels = [row.label for own in parts.values() for row in own]
@@ -87,12 +92,32 @@ def save_run(
     save_sketches(run, data.dataset.split)
     write_report_tables(run.path, metrics, test)
     histories = {name: run.network(name).read_result()["history"] for name in metrics["run"]["networks"]}
-    write_text(run.report, render_report(report_values(metrics, test, config, histories, audit)))
+    write_report(run.report, render_report, report_values(metrics, test, config, histories, audit))
     shown = replace(config.report, images=config.report.images and thumbnails)
-    cases = render_cases(test, shown, audit.synthetic, audit, command.failed, sections=sections)
+    cases = render_cases(
+        test,
+        shown,
+        audit.synthetic,
+        audit,
+        command.failed,
+        sections=sections,
+        titles=Titles(config.titles),
+        illustrate=illustrate,
+        split=data.dataset.split,
+        doubts=_save_doubts(run, audit, parts, predictions),
+    )
     write_text(run.cases, cases)
     write_json(run.metrics, metrics)
     return metrics
+
+
+def _save_doubts(run: RunFolder, audit: Audit, parts: Parts, predictions: Predictions) -> list[Doubt]:
+    samples = {sample.image: sample for sample in audit.samples}
+    rows = [row for own in parts.values() for row in own]
+    held_out = Scored([samples[row.image] for row in rows], [row.group for row in rows], predictions)
+    doubts = list_doubts(held_out, [part for part, own in parts.items() for _ in own])
+    write_tables(run.path / "tables", {"doubts": map(asdict, doubts)}, audit.synthetic)
+    return doubts
 
 
 def report_values(
@@ -101,10 +126,10 @@ def report_values(
     """The values that the shared templates need for a run's report, including all of metrics.json."""
     return {
         **metrics,
-        **page_values(test, metrics["test"]),
+        **page_values(test, metrics["test"], Titles(config.titles)),
         "fitted_on": "Out-of-fold" if metrics["run"]["protocol"] == "kfold" else "Validation",
         "target": config.refer.sensitivity,
-        "learning": learning_charts(histories),
+        "learning": learning_chart(histories),
         "audit": audit_summary(audit),
         "config_yaml": shareable_yaml(config),
     }

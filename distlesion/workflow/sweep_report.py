@@ -1,56 +1,61 @@
 """The report of a sweep."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from distlesion.reporting.charts import Axis, Chart, Line, learning_charts
+from distlesion.reporting import figures
+from distlesion.reporting.charts import bar_chart, curves_chart, finite
+from distlesion.reporting.figures import Chart
+from distlesion.reporting.files import write_report
 from distlesion.reporting.pages import render_page
 from distlesion.reporting.sharing import shareable_yaml
+from distlesion.reporting.wording import percent
 from distlesion.sweep.outcome import OPTIMISTIC, Sweep
 from distlesion.sweep.space import Choice, written
 from distlesion.sweep.trials import Trial, ranked, rungs
 from distlesion.workflow.trials import TrialPlan
 
-WIDTH = 250
-STYLES = {"Best": "c2", "The recipe": "c1", "Complete": "c0", "Stopped early": "faint"}
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SCORE = "Validation balanced accuracy"
+KINDS = {  # of trial, each with its colour and marker
+    "Stopped early": (figures.GREY, "x"),
+    "Complete": (figures.BLUE, "o"),
+    "The recipe": (figures.ORANGE, "s"),
+    "Best": (figures.GREEN, "D"),
+}
 
 
-@dataclass(frozen=True)
-class Named(Axis):
-    """An axis of choices, which stand at 0, 1, 2 and so on."""
-
-    names: Sequence[str] = ()
-
-    @property
-    def marks(self) -> list[tuple[float, str]]:
-        return list(zip(self.place(range(len(self.names))).tolist(), self.names, strict=True))
-
-
-def render_sweep(sweep: Sweep, recipe: str, planned: TrialPlan) -> str:
-    labels = [row.label for row in planned.scored]
+def write_sweep_report(page: Path, sweep: Sweep, recipe: str, planned: TrialPlan) -> None:
     sweep = replace(sweep, trials=list(map(_without_error, sweep.trials)))
-    config, order, counts = sweep.config, ranked(sweep.trials), Counter(labels)
-    learning = _learning(sweep, order[::-1])
-    keys = sweep.importances or sweep.space
-    return render_page(
-        "sweep.html",
-        sweep=sweep,
-        recipe=recipe,
-        trained=planned.trained,
-        rows=len(labels),
-        one_image=1 / (min(counts.values()) * len(counts)),
-        untried=planned.untried,
-        optimistic=OPTIMISTIC,
-        order=order + [trial for trial in sweep.trials if trial.score is None],
-        rungs=rungs(config.tune),
-        styles={name: style for name, style in STYLES.items() if style in {_style(t, sweep) for t in order}},
-        learning=learning,
-        scatters=[_scatter(sweep, key, order[::-1], learning[-1].y) for key in keys],
-        best_yaml=shareable_yaml(sweep.best_config),
-    )
+    order, counts = ranked(sweep.trials), Counter(row.label for row in planned.scored)
+    shares = {key: (share, percent(share)) for key, share in sweep.importances.items()}
+    caption = "Each setting's share in the order of the trials, by fANOVA."
+    rows = [{"setting": key, "share": share} for key, share in sweep.importances.items()]
+    values = {
+        "synthetic": sweep.synthetic,
+        "sweep": sweep,
+        "recipe": recipe,
+        "trained": planned.trained,
+        "rows": counts.total(),
+        "one_image": 1 / (min(counts.values()) * len(counts)),
+        "untried": planned.untried,
+        "optimistic": OPTIMISTIC,
+        "order": order + [trial for trial in sweep.trials if trial.score is None],
+        "rungs": rungs(sweep.config.tune),
+        "importances": bar_chart("importances", caption, "Share", shares, rows),
+        "learning": _learning(sweep, order[::-1]),
+        "scatters": [_scatter(sweep, key, order) for key in sweep.importances or sweep.space],
+        "best_yaml": shareable_yaml(sweep.best_config),
+    }
+    write_report(page, partial(render_page, "sweep.html"), values)
 
 
 def _without_error(trial: Trial) -> Trial:
@@ -59,50 +64,65 @@ def _without_error(trial: Trial) -> Trial:
     return replace(trial, failure=trial.failure and reason)
 
 
-def _style(trial: Trial, sweep: Sweep) -> str:
+def _kind(trial: Trial, sweep: Sweep) -> str:
     if trial is sweep.best or trial.number == 1:
-        return STYLES["Best" if trial is sweep.best else "The recipe"]
-    return STYLES["Complete" if trial.state == "complete" else "Stopped early"]
+        return "Best" if trial is sweep.best else "The recipe"
+    return "Complete" if trial.state == "complete" else "Stopped early"
 
 
-def _learning(sweep: Sweep, trials: Sequence[Trial]) -> list[Chart]:
-    """Curves over the share of training, as trials may differ in epochs. The score's chart is the last."""
-    curves = {
-        f"Trial {trial.number}": [
-            {"epoch": 100 * step["progress"], "validation_loss": step.get("validation_loss")}
-            | {"validation_balanced_accuracy": step["score"]}
-            for step in trial.steps
+def _learning(sweep: Sweep, trials: Sequence[Trial]) -> Chart | None:
+    """Curves over the share of training, as trials may differ in epochs."""
+    kinds = [(trial, _kind(trial, sweep)) for trial in trials]
+    panels = {
+        title: [
+            line
+            for trial, kind in kinds
+            for line in finite(
+                kind,
+                [(100 * own["progress"], own.get(key)) for own in trial.steps],
+                {"color": KINDS[kind][0]},
+            )
         ]
-        for trial in trials
+        for key, title in (("score", SCORE), ("validation_loss", "Validation loss"))
     }
-    styles = dict(zip(curves, (_style(trial, sweep) for trial in trials), strict=True))
-    charts = []
-    for chart in learning_charts(curves):
-        lines = {line.name: line for line in chart.lines}
-        own = [replace(lines[name], style=style) for name, style in styles.items()]
-        charts.append(replace(chart, x=Axis([0, 25, 50, 75, 100], WIDTH), lines=own))
-    return charts
+    rows = [
+        {"trial": trial.number, "progress": own["progress"], "validation_balanced_accuracy": own["score"]}
+        | {"validation_loss": own.get("validation_loss")}
+        for trial in trials
+        for own in trial.steps
+    ]
+    return curves_chart("learning", "Each trial as it trained.", "Per cent of its training", panels, rows)
 
 
-def _scatter(sweep: Sweep, key: str, trials: Sequence[Trial], y: Axis) -> Chart:
+def _scatter(sweep: Sweep, key: str, trials: Sequence[Trial]) -> Chart:
     """The trials' scores against one setting, with the recipe's own value if the axis can show it."""
     dimension = sweep.space[key]
-    values = {t.number: own[key] for t in trials if key in (own := sweep.own | t.values)}
-    x: Axis
-    if isinstance(dimension, Choice):
-        choices = list(dict.fromkeys([*dimension.values, *values.values()]))
-        values = {number: choices.index(value) for number, value in values.items()}
-        x = Named([-0.5, len(choices) - 0.5], WIDTH, names=list(map(written, choices)))
-    else:
-        undrawable = (None, 0) if dimension.log else (None,)
-        values = {number: value for number, value in values.items() if value not in undrawable}
-        ends = [*dimension.values, *values.values()]
-        ticks = (np.geomspace if dimension.log else np.linspace)(min(ends), max(ends), 3)
-        ticks, form = (np.unique(ticks.round()), ".0f") if isinstance(dimension.low, int) else (ticks, ".3g")
-        x = Axis(ticks.tolist(), WIDTH, form, dimension.log)
-    dots = [
-        Line(f"Trial {t.number}", _style(t, sweep), np.array([values[t.number]]), np.array([t.score]))
-        for t in trials
-        if t.number in values
+    tried = [(trial, own[key]) for trial in trials if key in (own := sweep.own | trial.values)]
+
+    def paint(figure: Figure) -> None:
+        axes, legend = figure.subplots(), {}
+        if isinstance(dimension, Choice):
+            choices = list(dict.fromkeys([*dimension.values, *(value for _, value in tried)]))
+            dots = [(trial, choices.index(value)) for trial, value in tried]
+            names = [figures.wrapped(written(own), max(4, 40 // len(choices))) for own in choices]
+            axes.set(xlim=(-0.5, len(choices) - 0.5), xticks=range(len(choices)), xticklabels=names)
+        else:
+            dots = [(trial, x) for trial, x in tried if x is not None and (x or not dimension.log)]
+            axes.update_datalim([(end, 0) for end in dimension.values], updatey=False)
+            axes.locator_params("x", nbins=5, integer=isinstance(dimension.low, int))
+        for kind, (colour, marker) in KINDS.items():
+            if own := [(x, trial.score) for trial, x in dots if _kind(trial, sweep) == kind]:
+                [legend[kind]] = axes.plot(*zip(*own, strict=True), marker, color=colour, markersize=5)
+        if not isinstance(dimension, Choice) and dimension.log:
+            figures.plain_log(axes, "x")
+        axes.set(xlabel=key, ylabel=figures.wrapped(SCORE, 20))
+        axes.locator_params("y", nbins=5)
+        axes.grid(axis="y")
+        figures.as_percent(axes, "y")
+        figures.add_legend(figure, legend, 2)
+
+    rows = [
+        {"trial": t.number, "state": t.state, key: written(value), "validation_balanced_accuracy": t.score}
+        for t, value in tried
     ]
-    return Chart(key, x, y, dots)
+    return Chart(key.replace(".", "_"), f"The trials' scores against {key}.", rows, paint, 2.6)

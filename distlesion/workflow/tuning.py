@@ -17,7 +17,7 @@ from distlesion.workflow.backbones import name_backbones
 from distlesion.workflow.command import Command
 from distlesion.workflow.method import Method, Paths
 from distlesion.workflow.sweep_folder import SweepFolder
-from distlesion.workflow.sweep_report import render_sweep
+from distlesion.workflow.sweep_report import write_sweep_report
 from distlesion.workflow.training import plan_run
 from distlesion.workflow.trials import TrialPlan
 
@@ -104,5 +104,5 @@ def _save(run: SweepFolder, search: Search, planned: TrialPlan, recipe: str, syn
     sweep = Sweep(run.path, search.config, space, own, trials, importances(space, own, trials), synthetic)
     heading = f"# Trial {sweep.best.number} of a sweep. Train it on the same data.\n"
     write_text(run.best, heading + to_yaml(sweep.best_config))
-    write_text(run.report, render_sweep(sweep, recipe, planned))
+    write_sweep_report(run.report, sweep, recipe, planned)
     return sweep

@@ -9,9 +9,16 @@ from distlesion.data.splits import split_seed
 from distlesion.ensemble.trust import Trust
 from distlesion.methods.lesion.settings import LesionConfig
 from distlesion.methods.lesion.specs import ClassifierSpec
-from distlesion.reporting.description import SCHEDULES, describe_epoch, describe_optimiser, describe_scoring
+from distlesion.reporting.description import (
+    describe_augmentation,
+    describe_data,
+    describe_epoch,
+    describe_optimiser,
+    describe_schedule,
+    describe_scoring,
+)
 from distlesion.reporting.trust import describe_rule
-from distlesion.settings.networks import AugmentConfig
+from distlesion.reporting.wording import condition, setting_share
 
 SHALLOW = {
     "svm": "SVMs on pixels",
@@ -69,17 +76,52 @@ def _data(config: LesionConfig, specs: Sequence[ClassifierSpec], metrics: Mappin
         "normalised by Shades of Grey": data.shades_of_grey,
         f"cut to the lesion that an R2U-Net outlined at {segment.size} px": segment.enabled,
         "blanked outside it": segment.enabled and segment.blank,
-        f"resized to give inputs of {_span(spec.config.data.size for spec in specs)} px": True,
     }
     total = test + held + (0 if run["protocol"] == "kfold" else train)
-    images = "synthetic images" if metrics["synthetic"] else "images"
+    grouping = "grouped by lesion and patient where the data named them, and by duplicate pictures"
     return [
-        f"The data was {total:,} {images} of {len(metrics['classes'])} "
-        "classes, grouped by lesion and patient where the data named them, and by duplicate pictures.",
+        describe_data(metrics, total, "image", grouping),
         split,
         "" if run["protocol"] == "supplied" else f"The split's seed was {split_seed(config)}.",
-        f"Images were {listed([step for step, used in steps.items() if used])}.",
+        f"Images were {listed(taken)}." if (taken := [step for step, used in steps.items() if used]) else "",
+        _segmenter(config) if segment.enabled else "",
+        f"Each image was {_by_backbone(specs, _input)}.",
     ]
+
+
+def _segmenter(config: LesionConfig) -> str:
+    segment = config.segment
+    drawn = f" of {segment.epoch_size:,} images" if segment.epoch_size else ""
+    return (
+        f"The cut had a margin of {setting_share(segment.margin)}. The R2U-Net had {segment.width} filters "
+        f"at full size and {counted(segment.depth, 'down-sampling')}, and trained on the masks "
+        f"for {counted(segment.epochs, 'epoch')}{drawn}, in batches of {segment.batch_size} at a learning "
+        f"rate of {segment.lr:g}."
+    )
+
+
+def _input(config: LesionConfig) -> str:
+    data = config.data
+    fit = "cropped to its central square and resized" if data.fit == "crop" else "resized whole"
+    crop = f", from which a network saw a crop of {data.size} px, random in training and otherwise central"
+    return f"{fit} to a square of {data.side} px{crop if data.side > data.size else ''}"
+
+
+def _heads(config: LesionConfig, heads: Sequence[str]) -> str:
+    grid = config.grid
+    if list(heads) == ["linear"]:
+        return "linear"
+    shortcut = ", each added to a linear classifier" if grid.shortcut else ""
+    return f"{listed(heads)}, with a width of {grid.head_width}{shortcut}"
+
+
+def _metadata(config: LesionConfig, fields: Sequence[str], rates: str) -> str:
+    own = config.metadata
+    return (
+        f"Each frozen network was then joined with the patient's {listed(fields)}. That stage trained for "
+        f"{counted(own.epochs, 'epoch')} in batches of {own.batch_size}, at a learning rate of {rates} on a "
+        f"{own.schedule} schedule" + (", and its output was added to the network's." if own.shortcut else ".")
+    )
 
 
 def _networks(
@@ -104,15 +146,15 @@ def _networks(
     shared = any(len(spec.members) > 1 for spec in specs)
     balanced = any(own.startswith("balanced") for own in conditions)
     downsampled = not conditions and all(own.downsample for own in trains)
-    changes = _by_backbone(augmented, lambda own: _changes(own.augment))
+    changes = _by_backbone(augmented, lambda own: describe_augmentation(own.augment))
     if config.adapt.light:
         return [f"No network was trained. The first model's networks, on {listed(named)}, were kept."]
     start = (
         "the first model's" if config.adapt.model else "pretrained" if config.grid.pretrained else "random"
     )
     return [
-        f"The run trained {counted(len(specs), 'network')} on {listed(named)}, starting from {start} weights.",
-        f"The heads were {_by_backbone(specs, lambda own: listed(list(heads[own.grid.backbones[0]])))}.",
+        f"The run trained {counted(len(specs), 'network')} on {listed(named)}, from {start} weights.",
+        f"The heads were {_by_backbone(specs, lambda own: _heads(own, list(heads[own.grid.backbones[0]])))}.",
         "Where a backbone has several heads, they shared its trunk." if shared else "",
         f"Networks were trained under these conditions: {'; '.join(conditions)}." if conditions else "",
         f"Training ran for {_span(own.epochs for own in trains)} epoch{plural} "
@@ -120,8 +162,7 @@ def _networks(
         f"{listed(sorted({own['tuning']['precision'] for own in records}))}, with seed {config.seed}.",
         f"An epoch drew {_by_backbone(specs, describe_epoch)}.",
         f"The optimiser was {_by_backbone(specs, describe_optimiser)}.",
-        f"The learning rate was {_span(own.lr for own in trains)}, "
-        f"{_by_backbone(specs, lambda own: SCHEDULES[own.train.schedule])}.",
+        f"The learning rate was {_span(own.lr for own in trains)}, {_by_backbone(specs, describe_schedule)}.",
         f"The first {_span(frozen)} stages of a backbone stayed fixed." if any(frozen) else "",
         f"Classes were drawn {_by_backbone(specs, _sampling)}.",
         "Balanced means that each class was cut to the size of the rarest." if balanced else "",
@@ -130,7 +171,7 @@ def _networks(
         f"Augmentation{where} was {changes}." if augmented else "",
         f"The saved epoch was {_by_backbone(specs, _kept)}.",
         f"{counted(stopped, 'network')} {_STOPPED}" if stopped else "",
-        f"Each frozen network was then joined with the patient's {listed(fields)}." if fields else "",
+        _metadata(config, fields, _span(spec.config.metadata.lr for spec in specs)) if fields else "",
         f"A prediction is the mean of {_span(views)} views." if max(views) > 1 else "",
     ]
 
@@ -153,22 +194,6 @@ def _loss(config: LesionConfig) -> str:
     return f"cross-entropy with {listed(used)}" if used else "cross-entropy"
 
 
-def _changes(augment: AugmentConfig) -> str:
-    changes = {
-        "flips": augment.flips,
-        "quarter turns": augment.flips and augment.quarter_turns,
-        "random crops": augment.min_area < 1,
-        f"rotation to {augment.rotate:g} degrees": augment.rotate,
-        "shear": augment.shear,
-        "shifts": augment.shift,
-        "zoom": augment.zoom,
-        "cutout": augment.cutout,
-        "changes of colour": augment.colour_chance
-        and (augment.brightness or augment.contrast or augment.tint),
-    }
-    return listed([name for name, used in changes.items() if used]) or "none"
-
-
 def _kept(config: LesionConfig) -> str:
     return "the last" if config.train.keep == "last" else "that with the best validation balanced accuracy"
 
@@ -185,7 +210,8 @@ def _ensemble(config: LesionConfig, metrics: Mapping[str, Any]) -> list[str]:
     fitted += ["the rule for referral"] if metrics["test"]["referral"] else []
     rule = Trust(**{key: value for key, value in trust.items() if key != "settings"})
 
-    aims = ", and another ".join(f"for {listed(own, 'or')}" for own in (rule.watched, rule.others) if own)
+    groups = (condition(own, "or", metrics["titles"]) for own in (rule.watched, rule.others) if own)
+    aims = "for " + ", and another for ".join(groups)
     kinds = {result["kind"] for result in metrics.get("study", {}).get("results", [])}
     shallow = [title for kind, title in SHALLOW.items() if kind in kinds]
     explained = metrics.get("heat", {}).get("images", 0)
@@ -193,12 +219,13 @@ def _ensemble(config: LesionConfig, metrics: Mapping[str, Any]) -> list[str]:
         f"{counted(failed, 'model')} failed and had no part in the results." if failed else "",
         "A member's prediction for a test image is the mean over its folds." if kfold else "",
         layers if members > 1 else "",
-        f"Only {rows} images were used to fit {listed(fitted)}.",
-        describe_rule(rule, metrics["classes"]),
-        f"One threshold aimed at a sensitivity of {config.refer.sensitivity:.0%} {aims}."
+        "Each lesion was scored once, by the mean over its images." if rule.per == "lesion" else "",
+        f"Only {rows} {rule.per}s were used to fit {listed(fitted)}.",
+        describe_rule(rule, metrics["classes"], titles=metrics["titles"]),
+        f"One threshold aimed at a sensitivity of {setting_share(config.refer.sensitivity)} {aims}."
         if rule.fitted
         else "",
         f"For comparison, the run also fitted {listed(shallow)}." if shallow else "",
         f"Grad-CAM maps were made for a sample of {counted(explained, 'test image')}." if explained else "",
-        *describe_scoring(metrics, "Differences are taken on the same draws."),
+        *describe_scoring(metrics["test"], "Differences are taken on the same draws."),
     ]

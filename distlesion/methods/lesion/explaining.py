@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,8 +25,16 @@ from distlesion.ensemble.predictions import Predictions
 from distlesion.inference.explainer import BATCH, Explainer, NetworkExplainer, Question
 from distlesion.inference.heat_maps import CANVAS, Cam, on_canvas
 from distlesion.inference.model import SavedNetwork
-from distlesion.methods.lesion.heat_section import Case, HeatSection, draw_sample, summarise_heat
+from distlesion.methods.lesion.heat_section import (
+    Case,
+    HeatSection,
+    Maps,
+    draw_sample,
+    member_planes,
+    summarise_heat,
+)
 from distlesion.methods.lesion.members import networks_by_member
+from distlesion.methods.lesion.mistake_maps import map_mistakes, reason
 from distlesion.methods.lesion.saving import saved_network
 from distlesion.reporting.pages import render_page
 from distlesion.workflow.destination import check_page
@@ -39,7 +48,7 @@ if TYPE_CHECKING:
     from distlesion.runs.folder import RunFolder
     from distlesion.workflow.command import Command
 
-REPORT_SIDE, PAGE_SIDE = 200, 400  # of the pictures
+REPORT_SIDE, PAGE_SIDE = 450, 600  # of the pictures
 PAGE_IMAGES = 200
 
 
@@ -52,9 +61,8 @@ def explain_run(
     try:
         return _explain_run(command, specs, dataset, audit, outcome)
     except Exception as error:
-        reason = str(error).strip().rpartition("\n")[2] or type(error).__name__
-        command.display.say(f"The report has no heat maps, since making them failed: {reason}")
-        return HeatSection({"error": reason})
+        command.display.say(f"The report has no heat maps, since making them failed: {reason(error)}")
+        return HeatSection({"error": reason(error)})
 
 
 def _explain_run(
@@ -62,23 +70,35 @@ def _explain_run(
 ) -> HeatSection:
     config, run, classes, rows = command.config, command.run, dataset.split.classes, outcome.rows["test"]
     masks = {sample.image: sample.mask for sample in audit.samples if sample.mask}
-    cases, questions, predicted = [], [], outcome.predictions.probabilities[-len(rows) :].argmax(1)
-    for n in draw_sample(rows, masks, config.report.explained, config.seed):
-        source, target = dataset.sources[rows[n].image], int(predicted[n])
-        cases.append(Case(rows[n], classes[target], _mask(source, masks.get(rows[n].image))))
-        questions.append(Question(source.file.read, target, source.fields, source.outline))
-
     networks = [saved_network(spec, run, len(classes), []) for spec in specs]
-    found = _ask_all(command, networks, questions)
-    maps = {
-        member: [(found[spec.name], spec.members.index(member)) for spec in folds]
-        for member, folds in networks_by_member(specs).items()
-    }
+
+    def question(image: str, prediction: str) -> Question:
+        source = dataset.sources[image]
+        return Question(source.file.read, classes.index(prediction), source.fields, source.outline)
+
+    def ask(questions: list[Question]) -> Maps:
+        found = _ask_all(command, networks, questions)
+        return {
+            member: [(found[spec.name], spec.members.index(member)) for spec in folds]
+            for member, folds in networks_by_member(specs).items()
+        }
+
+    def ask_ensemble(questions: list[Question]) -> np.ndarray:
+        return sum(outcome.weights[member] * member_planes(own) for member, own in ask(questions).items())
 
     def picture(row: SplitRow) -> Image.Image:
-        return photo(dataset.sources[row.image].file.read(), REPORT_SIDE)
+        return photo(dataset.sources[row.image].file.read(), REPORT_SIDE, enlarge=False)
 
-    return summarise_heat(cases, maps, outcome.weights, picture if config.report.images else None)
+    predicted = outcome.predictions.probabilities[-len(rows) :].argmax(1)
+    cases = [
+        Case(rows[n], classes[predicted[n]], _mask(dataset.sources[rows[n].image], masks.get(rows[n].image)))
+        for n in draw_sample(rows, masks, config.report.explained, config.seed)
+    ]
+    maps = ask([question(case.row.image, case.prediction) for case in cases])
+    if not config.report.images:
+        return summarise_heat(cases, maps, outcome.weights, None)
+    illustrate = partial(map_mistakes, lambda own: question(own.image, own.prediction), ask_ensemble)
+    return replace(summarise_heat(cases, maps, outcome.weights, picture), illustrate=illustrate)
 
 
 def _ask_all(
@@ -157,6 +177,7 @@ def explain_files(
                 pages=pages,
                 page=page,
                 synthetic=predictor.synthetic,
+                titles=predictor.folder.read_titles(),
             )
             write_text(page, text)
         display.say(f"{pages[0]} has the heat maps.")

@@ -13,6 +13,7 @@ from distlesion.data.pictures import data_uri, paint
 from distlesion.data.splits import SplitRow
 from distlesion.ensemble.members import Member
 from distlesion.inference.heat_maps import Cam
+from distlesion.reporting.cases import Illustrate
 from distlesion.reporting.intervals import Bootstrap, interval
 
 MAX_CLASSES = 16  # that are pictured
@@ -40,6 +41,7 @@ class HeatSection:
     metrics: dict[str, Any]  # `heat` in metrics.json
     classes: list[Example] = field(default_factory=list)  # the ensemble and each head
     members: Example | None = None
+    illustrate: Illustrate | None = None  # makes the mistakes' maps, once those are known
 
 
 def draw_sample(rows: Sequence[SplitRow], masked: Container[str], count: int, seed: int) -> list[int]:
@@ -69,7 +71,7 @@ def summarise_heat(
     heads: dict[str, Any] = defaultdict(int)
     members, pictures = {}, {}
     for member, folds in maps.items():
-        planes = np.mean([[cam.laid(head) for cam in cams] for cams, head in folds], 0)
+        planes = member_planes(folds)
         ensemble += weights[member] * planes
         heads[member.head] += planes
         members[member.name] = _inside(cases, planes)
@@ -91,6 +93,10 @@ def summarise_heat(
         painted = {name: data_uri(paint(photos[n], planes[n])) for name, planes in columns.items()}
         examples.append(Example(cases[n], {"Image": data_uri(photos[n])} | painted))
     return HeatSection(metrics, examples, Example(cases[shown[0]], pictures) if len(pictures) > 1 else None)
+
+
+def member_planes(folds: list[tuple[list[Cam], int]]) -> np.ndarray:
+    return np.mean([[cam.laid(head) for cam in cams] for cams, head in folds], 0)
 
 
 def _examples(cases: Sequence[Case]) -> list[int]:

@@ -6,6 +6,7 @@ from functools import partial
 
 from distlesion.auditing.audit import Audit
 from distlesion.data.splits import PARTS
+from distlesion.data.titles import Titles
 from distlesion.methods.lesion.ensembling import Outcome
 from distlesion.methods.lesion.heat_section import HeatSection
 from distlesion.methods.lesion.report import TEMPLATES, render_report
@@ -51,7 +52,7 @@ def save_results(
         if "error" in heat.metrics:
             facts["incomplete"] = True  # so that repeating the command tries the heat maps again
         if heat.classes or "error" in heat.metrics:
-            maps = render_page("cases_heat.html", package=TEMPLATES, heat=heat)
+            maps = render_page("cases_heat.html", package=TEMPLATES, heat=heat, titles=Titles(config.titles))
     if study:
         metrics["study"] = study
 
@@ -59,7 +60,16 @@ def save_results(
     write_method_tables(run, metrics)
     results = {spec.name: run.network(spec.name).read_result() for spec in specs}
     report = partial(render_report, config, specs, results)
-    return save_run(command, data, metrics, outcome.rows, outcome.predictions, report, maps)
+    return save_run(
+        command,
+        data,
+        metrics,
+        outcome.rows,
+        outcome.predictions,
+        report,
+        maps,
+        heat.illustrate if heat else None,
+    )
 
 
 def _notes(specs: Sequence[ClassifierSpec], audit: Audit) -> list[str]:

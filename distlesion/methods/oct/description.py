@@ -4,34 +4,32 @@ from collections.abc import Mapping
 from typing import Any
 
 from distlesion.core.words import counted, listed
+from distlesion.data.titles import Titles
 from distlesion.methods.oct.classifier import GAIN, PATIENCE
 from distlesion.methods.oct.model import OctModel
 from distlesion.methods.oct.settings import OctRecipe
 from distlesion.reporting.description import (
-    SCHEDULES,
     Deviations,
+    describe_augmentation,
+    describe_data,
     describe_epoch,
     describe_optimiser,
+    describe_schedule,
     describe_scoring,
     setting_values,
 )
+from distlesion.settings.networks import AugmentConfig
 from distlesion.settings.recipes import build_recipe, read_recipe
 
 PAPER = "the study of skin OCT with a multitask U-Net, eight features, XGBoost and SHAP"
-_AUGMENTS = {
-    "flips": "sideways flips",
-    "zoom": "zoom",
-    "shear": "shear",
-    "brightness": "changes of brightness",
-    "contrast": "changes of contrast",
-}
+_AUGMENTS = ("flips", "zoom", "shear", "brightness", "contrast")  # the U-Net ignores the others
 
 
 def describe_methods(model: OctModel, metrics: Mapping[str, Any], by_patient: bool) -> list[str]:
     """Paragraphs on the data, the features and the classifier. `by_patient`: no patient spans the split."""
     paragraphs = (
         _data(metrics, by_patient),
-        (_unet(model, metrics) if model.working_pitch else []) + _features(model),
+        (_unet(model, metrics) if model.working_pitch else []) + _features(model, metrics["titles"]),
         _classifier(model, metrics),
     )
     return [" ".join(filter(None, sentences)) for sentences in paragraphs]
@@ -45,10 +43,9 @@ def _data(metrics: Mapping[str, Any], by_patient: bool) -> list[str]:
         "supplied": "The split came with the data, and its training scans gave any part that it lacked:",
         "paper": "Validation and test scans were drawn from groups with one scan, which gave",
     }.get(run["protocol"], "They were split at random, stratified by class and with each group whole, into")
-    scans = "synthetic scans" if metrics["synthetic"] else "scans"
+    grouping = f"grouped by {'patient' if by_patient else 'patient where known'}"
     return [
-        f"The data was {sum(counts.values()):,} {scans} of {len(metrics['classes'])} classes, "
-        f"grouped by {'patient' if by_patient else 'patient where known'}.",
+        describe_data(metrics, sum(counts.values()), "scan", grouping),
         f"{split} {parts} scans.",
         f"The training scans formed {run['folds']} folds." if run["protocol"] == "kfold" else "",
         "" if by_patient else "A patient may be on both sides of the split.",
@@ -57,10 +54,13 @@ def _data(metrics: Mapping[str, Any], by_patient: bool) -> list[str]:
 
 def _unet(model: OctModel, metrics: Mapping[str, Any]) -> list[str]:
     config, run, kfold = model.config, metrics["run"], metrics["run"]["protocol"] == "kfold"
-    unet, train = config.oct.unet, config.train
+    unet, train, titles = config.oct.unet, config.train, metrics["titles"]
     dice = {part: own["dice"] for part, own in metrics["segmentation"].items()}
-    taught = [f"{name} ({own['scans']:,})" for name, own in dice["validation" if kfold else "train"].items()]
-    changes = listed([words for name, words in _AUGMENTS.items() if getattr(config.augment, name)])
+    taught = [
+        f"{titles.name(name)} ({own['scans']:,})"
+        for name, own in dice["validation" if kfold else "train"].items()
+    ]
+    used = AugmentConfig(quarter_turns=False, **{name: getattr(config.augment, name) for name in _AUGMENTS})
     assert model.working_pitch
     length = "original pixels" if config.oct.unit == "pixel" else "\N{MICRO SIGN}m"
     return [
@@ -70,15 +70,17 @@ def _unet(model: OctModel, metrics: Mapping[str, Any]) -> list[str]:
         f"{'all structures in one network' if unet.multitask else 'a network for each structure'}, "
         f"{unet.depth} down-samplings and {unet.width} channels at the first level.",
         f"The structures, with the training scans annotated for each, were {listed(taught)}.",
-        f"Supervision was also at half size for {listed(unet.half_size)}." if unet.half_size else "",
+        f"Supervision was also at half size for {listed(list(map(titles.name, unet.half_size)))}."
+        if unet.half_size
+        else "",
         f"Training ran for {counted(train.epochs, 'epoch')} in batches of {train.batch_size} random crops of "
         f"{unet.crop_height}x{unet.crop_width} px, in "
         f"{listed(sorted({own['precision'] for own in run['networks'].values()}))}, with seed {config.seed}.",
         f"An epoch drew {describe_epoch(config)}.",
         f"The optimiser was {describe_optimiser(config)}.",
-        f"The learning rate was {train.lr:g}, {SCHEDULES[train.schedule]}.",
+        f"The learning rate was {train.lr:g}, {describe_schedule(config)}.",
         "The loss was cross-entropy plus Dice, over the annotated pixels.",
-        f"Augmentation was {changes or 'none'}.",
+        f"Augmentation was {describe_augmentation(used, 'sideways flips')}.",
         f"The saved epoch was {'the last' if train.keep == 'last' else 'that of the best validation Dice'}.",
         "No validation scan was annotated, so the learning curves are all of training scans."
         if not any(own["scans"] for own in dice["validation"].values())
@@ -89,14 +91,13 @@ def _unet(model: OctModel, metrics: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _features(model: OctModel) -> list[str]:
+def _features(model: OctModel, titles: Titles) -> list[str]:
     oct = model.config.oct
-    features = f"{counted(len(oct.features), 'feature')}: {listed(list(oct.features))}"
+    names = [titles.measurement(name, unit) for name, unit in oct.units.items()]
+    features = f"{counted(len(names), 'feature')}: {listed(names)}"
     if oct.start == "features":
         return [f"A table gave {features}."]
-    return [
-        f"The {'predicted' if model.working_pitch else 'supplied'} masks gave, in {oct.unit}s, {features}."
-    ]
+    return [f"The {'predicted' if model.working_pitch else 'supplied'} masks gave {features}."]
 
 
 def _classifier(model: OctModel, metrics: Mapping[str, Any]) -> list[str]:
@@ -112,9 +113,11 @@ def _classifier(model: OctModel, metrics: Mapping[str, Any]) -> list[str]:
         f"It had {counted(metrics['rounds'], 'round')}, chosen on {counted(folds, 'fold')} of groups: "
         f"boosting ended when {PATIENCE} more lowered the held-out loss by under {GAIN:.0%}, "
         f"or at {boost.max_rounds:,}.",
-        f"Each other class also had such a model against {model.normal} alone." if model.versus else "",
+        f"Each other class also had such a model against {metrics['titles'].label(model.normal)} alone."
+        if model.versus
+        else "",
         "Explanations are TreeSHAP values.",
-        *describe_scoring(metrics),
+        *describe_scoring(metrics["test"]),
     ]
 
 

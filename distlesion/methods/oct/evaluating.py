@@ -1,31 +1,34 @@
 """`evaluate`: an OCT model's scores on other labelled scans."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from distlesion.core.display import Display
-from distlesion.core.files import write_text
 from distlesion.data.splits import SplitRow
 from distlesion.ensemble.prevalence import class_shares
 from distlesion.methods.oct.measuring import FeatureTable, agreement, measure_rows
-from distlesion.methods.oct.pages import render, render_examples
+from distlesion.methods.oct.pages import SingleScans, render
 from distlesion.methods.oct.queries import pitch_for
 from distlesion.methods.oct.reading import ScanData, read_data
 from distlesion.methods.oct.saving import load_model
 from distlesion.methods.oct.scoring import score_booster
-from distlesion.methods.oct.settings import OctEvaluateConfig, check_by_scan
+from distlesion.methods.oct.settings import OctEvaluateConfig, OctRecipe, check_by_scan
 from distlesion.methods.oct.tables import holds_features
+from distlesion.reporting.files import write_report
 from distlesion.runs.folder import RunFolder
 from distlesion.workflow.evaluation import check_folder, leave_out_seen, match_classes, save_evaluation
 from distlesion.workflow.method import Metrics, Paths
+from distlesion.workflow.provenance import save_provenance
 from distlesion.workflow.splitting import check_files
 
 
 def evaluate_scans(run: RunFolder, data: Paths, out: Path, config: OctEvaluateConfig) -> Metrics:
     model = load_model(run)
+    titles = run.read_titles().with_setting(config.titles, [*model.classes, *model.config.columns])
     check_folder(out, model.config.columns)
     check_by_scan(config.data.per)
-    shares = class_shares(config.prevalence, model.classes, model.trust)
+    shares = class_shares(config.prevalence, model.classes, model.trust, run.read_counts())
     oct, settings = model.config.oct, replace(config.data, keep_split=False)
     if holds_features(data, settings, oct):
         oct = replace(oct, start="features")
@@ -53,13 +56,26 @@ def evaluate_scans(run: RunFolder, data: Paths, out: Path, config: OctEvaluateCo
         "statistics": test.statistics(),
     }
     predictions = model.predict([row.image for row in rows], features.of(rows))
-    examples = render_examples(model, extractor, scan_data, features, config.report.images)
+    scans = SingleScans(model, extractor, scan_data, features, config.report.images, titles)
     report = replace(config.report, images=False)  # thumbnails are for photos
     metrics = save_evaluation(
-        out, run, outside, predictions, model.synthetic, report, data, examples, more, shares
+        out,
+        run,
+        outside,
+        predictions,
+        model.synthetic,
+        report,
+        data,
+        scans.examples(),
+        more,
+        titles,
+        scans.mistakes,
+        shares,
     )
+    save_provenance(out, run, OctRecipe, outside, config)
     features.write(out / "features.csv", audit.synthetic)
-    write_text(out / "explanations.html", render("oct_evaluation.html", model, **metrics))
+    page = partial(render, "oct_evaluation.html", model)
+    write_report(out / "explanations.html", page, metrics | {"titles": titles})
     return metrics
 
 

@@ -1,45 +1,44 @@
 """Renders the OCT method's HTML pages."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xgboost
+from markupsafe import Markup
 
 from distlesion.auditing.audit import Audit
+from distlesion.data.splits import SplitRow
+from distlesion.data.titles import Titles
 from distlesion.methods.oct import plots
+from distlesion.methods.oct.charts import importance_chart, shap_chart
 from distlesion.methods.oct.classifier import LabelledFeatures
 from distlesion.methods.oct.description import describe_methods, find_deviations
-from distlesion.methods.oct.explain import effects, explain_case
-from distlesion.methods.oct.measuring import FeatureExtractor, FeatureTable
+from distlesion.methods.oct.explain import Case, explain_case
+from distlesion.methods.oct.measuring import FeatureExtractor, FeatureTable, MeasuredScan
 from distlesion.methods.oct.model import OctModel
 from distlesion.methods.oct.reading import ScanData
-from distlesion.reporting.charts import Chart
+from distlesion.methods.oct.scans import Scan
+from distlesion.reporting.cases import Evidence
+from distlesion.reporting.mistakes import Mistake
 from distlesion.reporting.pages import render_page
 
 OVERFIT = 0.1  # the report warns if balanced accuracy is this much higher on training than on held-out rows
-DEPENDENCE = 3  # how many features of each class get a dependence plot
 MAX_EXAMPLES = 8
+OUTLINED = "The structures that were measured"
 
 
-@dataclass(frozen=True)
-class ClassPlots:
-    swarm: plots.Swarm
-    dependence: list[Chart]
-
-
-def render(template: str, model: OctModel, /, **values: Any) -> str:
-    """Fills in one of this method's templates."""
+def render(template: str, model: OctModel, values: dict[str, Any]) -> str:
+    """Fills in one of this method's templates. `values` include the `titles`."""
     shared = {
         "model": model,
         "synthetic": model.synthetic,
         "colours": plots.colours(model.config.oct),
         "units": model.config.oct.units,
         "amount": _amount,
-        "dots": plots.dots,
-        "row_height": plots.ROW,
     }
-    return render_page(template, shared | values, package="distlesion.methods.oct")
+    return render_page(template, shared | values | {"noun": "scan"}, package="distlesion.methods.oct")
 
 
 def render_report(model: OctModel, labelled: LabelledFeatures, audit: Audit, values: dict[str, Any]) -> str:
@@ -48,37 +47,70 @@ def render_report(model: OctModel, labelled: LabelledFeatures, audit: Audit, val
     scores = {part: values[part]["balanced_accuracy"] for part in ("training", "test", "cross_validation")}
     held = min((scores[part] for part in ("test", "cross_validation") if scores[part] is not None), default=1)
     by_patient = all(sample.patient for sample in audit.samples) and not audit.leaks
-    return render(
-        "oct_report.html",
-        model,
-        **values,
-        members=[],
-        by_patient=by_patient,
-        methods=describe_methods(model, values, by_patient),
-        deviations=find_deviations(model),
-        overfit=(scores["training"] or 0) - held > OVERFIT,
-        class_plots={name: _plots(model.booster, known, name) for name in model.classes},
-        versus_plots={
-            name: _plots(booster, known.among([str(model.normal), name]), name)
+    titles, units, normal = values["titles"], model.config.oct.units, model.normal
+    numbers = {name: number for number, name in enumerate(model.classes, 1)}
+    # A class has one chart, against normal if it can. Without that, two classes would mirror each other.
+    drawn = [] if model.versus else model.classes[len(numbers) == 2 :]
+    own = {
+        "members": [],
+        "by_patient": by_patient,
+        "methods": describe_methods(model, values, by_patient),
+        "deviations": find_deviations(model),
+        "overfit": (scores["training"] or 0) - held > OVERFIT,
+        "importance": importance_chart(values["shap"], titles),
+        "class_charts": [
+            shap_chart(numbers[name], model.booster, known, name, units, titles) for name in drawn
+        ],
+        "versus_charts": {
+            name: shap_chart(
+                numbers[name], booster, known.among([str(normal), name]), name, units, titles, normal
+            )
             for name, booster in model.versus.items()
         },
-    )
+    }
+    return render("oct_report.html", model, values | own)
 
 
-def render_examples(
-    model: OctModel, extractor: FeatureExtractor, scan_data: ScanData, features: FeatureTable, images: bool
-) -> str:
-    """The section of cases.html that explains the first test scan of each class."""
-    measure = extractor.load() if images and scan_data.scans else None
-    test, cases = features.labelled.part("test"), []
-    rows = [test.rows[n] for n in np.unique(test.labels, return_index=True)[1][:MAX_EXAMPLES]]
-    for row, own in zip(rows, features.of(rows), strict=True):
-        picture = None
-        if measure:
-            measured = measure(scan := scan_data.scans[row.image].scan, None)
-            picture = plots.overlay(measured.pixels, measured.masks, scan.pitch, model.config.oct)
-        cases.append(explain_case(model, row.image, own, picture, row.label))
-    return render("oct_examples.html", model, cases=cases)
+@dataclass
+class SingleScans:
+    """What cases.html shows of single test scans."""
+
+    model: OctModel
+    extractor: FeatureExtractor
+    scan_data: ScanData
+    features: FeatureTable
+    images: bool
+    titles: Titles
+
+    def examples(self) -> str:
+        """The section that explains the first test scan of each class."""
+        test = self.features.labelled.part("test")
+        rows = [test.rows[n] for n in np.unique(test.labels, return_index=True)[1][:MAX_EXAMPLES]]
+        cases = [self._explain(row, self._pictures(row).get(OUTLINED)) for row in rows]
+        return render("oct_examples.html", self.model, {"cases": cases, "titles": self.titles})
+
+    def mistakes(self, mistakes: Sequence[Mistake]) -> list[Evidence]:
+        rows, found = {row.image: row for row in self.features.rows}, []
+        for row in (rows[own.image] for own in mistakes):
+            pictures = self._pictures(row)
+            values = {"case": self._explain(row, None), "outlined": bool(pictures), "titles": self.titles}
+            found.append(Evidence(pictures, Markup(render("oct_mistake.html", self.model, values))))
+        return found
+
+    @cached_property
+    def _measure(self) -> Callable[[Scan, None], MeasuredScan]:
+        return self.extractor.load()
+
+    def _pictures(self, row: SplitRow) -> dict[str, str]:
+        if not (self.images and self.scan_data.scans):
+            return {}
+        scan, oct = self.scan_data.scans[row.image].scan, self.model.config.oct
+        own = self._measure(scan, None)
+        plain = {} if own.pixels is None else {"The scan": plots.overlay(own.pixels, {}, scan.pitch, oct)}
+        return plain | {OUTLINED: plots.overlay(own.pixels, own.masks, scan.pitch, oct)}
+
+    def _explain(self, row: SplitRow, picture: str | None) -> Case:
+        return explain_case(self.model, row.image, self.features.of([row])[0], picture, row.label)
 
 
 def _amount(value: float | None, digits: int = 3) -> str:
@@ -90,15 +122,3 @@ def _amount(value: float | None, digits: int = 3) -> str:
     if digits > 2 and 1 <= value < 2:
         digits += 1
     return f"{value:.{digits}g}"
-
-
-def _plots(booster: xgboost.Booster, labelled: LabelledFeatures, name: str) -> ClassPlots:
-    shown = labelled.where(np.random.default_rng(0).permutation(len(labelled.rows)) < plots.MAX_DOTS)
-    index = labelled.classes.index(name)
-    found = effects(booster, shown.values)[:, index]
-    order = {labelled.features[n]: int(n) for n in np.argsort(-np.abs(found).mean(0), kind="stable")}
-    charts = (
-        plots.dependence(feature, shown.values[:, n], found[:, n], shown.labels == index)
-        for feature, n in list(order.items())[:DEPENDENCE]
-    )
-    return ClassPlots(plots.beeswarm(name, order, shown.values, found), list(filter(None, charts)))

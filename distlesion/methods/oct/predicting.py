@@ -42,7 +42,7 @@ def predict_scans(
     model = load_model(run)
     oct, page = model.config.oct, _check_outputs(out, config, model) if out else None
     check_by_scan(config.data.per)
-    shares = class_shares(config.prevalence, model.classes, model.trust)
+    shares = class_shares(config.prevalence, model.classes, model.trust, run.read_counts())
     passed_over: list[Path] = []
     queries = list_queries(images, oct, config, table, passed_over)
     scans, errors = list[ScanFeatures](), []
@@ -68,7 +68,8 @@ def predict_scans(
             cases = [
                 explain_case(model, queries[n].image, scans[n], pictures.get(n)) for n in rows[:MAX_EXPLAINED]
             ]
-            write_text(page, render("oct_predictions.html", model, cases=cases, count=len(rows)))
+            values = {"cases": cases, "count": len(rows), "titles": run.read_titles()}
+            write_text(page, render("oct_predictions.html", model, values))
             display.say(f"{page} explains each prediction.")
     return predictions
 

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from distlesion.data.splits import PARTS
+from distlesion.data.titles import Titles
 from distlesion.methods.oct.classifier import CrossValidation
 from distlesion.methods.oct.measuring import FeatureTable, agreement
 from distlesion.methods.oct.model import OctModel
-from distlesion.methods.oct.pages import render_examples, render_report
+from distlesion.methods.oct.pages import SingleScans, render_report
 from distlesion.methods.oct.preparing import OctData
 from distlesion.methods.oct.saving import save_model
 from distlesion.methods.oct.scoring import summarise
@@ -38,6 +39,9 @@ def save_results(
     rows = test + validation.rows
     predictions = model.predict([row.image for row in rows], features.of(rows))
     probabilities = np.concatenate([predictions.probabilities[: len(test)], out_of_fold])
+    scans = SingleScans(
+        model, data.extractor, data.scan_data, features, config.report.images, Titles(config.titles)
+    )
     return save_run(
         command,
         data,
@@ -45,7 +49,8 @@ def save_results(
         {"test": test, "validation": validation.rows},
         replace(predictions, probabilities=probabilities),
         partial(render_report, model, features.labelled, data.audit),
-        render_examples(model, data.extractor, data.scan_data, features, config.report.images),
+        scans.examples(),
+        scans.mistakes,
         thumbnails=False,
     )
 
