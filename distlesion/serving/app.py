@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from fastapi.staticfiles import StaticFiles
@@ -16,7 +17,7 @@ from distlesion.core.errors import UserError, printable
 from distlesion.core.version import VERSION
 from distlesion.serving.access import check_token, is_local
 from distlesion.serving.messages import Answer, Answers, Model, Refusal
-from distlesion.serving.uploads import IMAGES, Upload, read_form
+from distlesion.serving.uploads import IMAGES, Refused, Upload, read_form
 
 STATIC = Path(__file__).parent / "static"
 MAX_REQUESTS = 8  # how many may have their uploads in memory at once; the others wait
@@ -26,7 +27,8 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
 }
 _POLICY = (
-    "default-src 'self'{}; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    "default-src 'self'{}; img-src 'self' data: blob:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _REFUSALS = {
     400: "The form is damaged",
@@ -44,6 +46,9 @@ class Service(Protocol):
     def __call__(
         self, uploads: Sequence[Upload], cells: Mapping[str, str], explain: bool
     ) -> list[Answer]: ...
+
+    def combine(self, answers: Sequence[Answer]) -> Answer:
+        """One answer from those for a lesion's images."""
 
 
 def create_app(service: Service, token: str | None) -> FastAPI:
@@ -66,7 +71,7 @@ def create_app(service: Service, token: str | None) -> FastAPI:
     # One thread does all the work, on all cores, so memory does not grow with the number of clients.
     worker, slots = ThreadPoolExecutor(1), asyncio.Semaphore(MAX_REQUESTS)
 
-    @api.get("/model", summary="The model's classes and inputs, and this server's limits")
+    @api.get("/model", summary="The model's origin, scores, classes and inputs, and the server's limits")
     async def describe() -> Model:
         return model
 
@@ -78,12 +83,17 @@ def create_app(service: Service, token: str | None) -> FastAPI:
         openapi_extra={"requestBody": _form_schema(model)},
     )
     async def predict(
-        request: Request, explain: Annotated[bool, Query(description="Also give pictures.")] = False
+        request: Request,
+        explain: Annotated[bool, Query(description="Also give pictures.")] = False,
+        per: Annotated[
+            Literal["image", "lesion"], Query(description="`lesion` also combines them.")
+        ] = "image",
     ) -> Answers:
         async with slots:
             uploads, cells = await read_form(request, model)
             answers = await asyncio.wrap_future(worker.submit(service, uploads, cells, explain))
-        return Answers(answers=answers, synthetic=model.synthetic)
+        lesion = service.combine(answers) if per == "lesion" else None
+        return Answers(answers=answers, lesion=lesion, synthetic=model.synthetic)
 
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:
@@ -102,6 +112,15 @@ def create_app(service: Service, token: str | None) -> FastAPI:
     @app.exception_handler(UserError)
     async def failed(_request: Request, error: UserError) -> Response:
         return JSONResponse({"detail": printable(str(error))}, 500)
+
+    @app.exception_handler(Refused)
+    async def refused(_request: Request, error: Refused) -> Response:
+        return JSONResponse(error.refusal.model_dump(exclude_none=True), error.status_code)
+
+    @app.exception_handler(RequestValidationError)
+    async def misspelt(_request: Request, error: RequestValidationError) -> Response:
+        fault = error.errors()[0]
+        return JSONResponse({"detail": f"{fault['loc'][-1]} cannot be used. {fault['msg']}."}, 422)
 
     app.include_router(api)
     app.mount("/static", StaticFiles(directory=STATIC))

@@ -1,6 +1,7 @@
 """Reads a request's form into memory, within limits."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
@@ -11,20 +12,40 @@ from starlette.requests import ClientDisconnect
 from distlesion.core.errors import nearest
 from distlesion.data.discover import is_unsupported
 from distlesion.data.images import BadImage, TooLarge, opened
-from distlesion.serving.messages import Limits, Model
+from distlesion.serving.messages import Limits, Model, Refusal
 
 IMAGES = "images"
 SECONDS = 60  # the time allowed for an upload, so that a stalled client cannot block others
 FIELD_BYTES = 1024
+_JPEG_OR_PNG = re.compile(rb"\xff\xd8\xff|\x89PNG")
+
+
+class Refused(HTTPException):
+    """It says which field or image is at fault, so that the page can mark it."""
+
+    def __init__(self, detail: str, status: int = 422, field: str | None = None, image: int | None = None):
+        super().__init__(status, detail)
+        self.refusal = Refusal(detail=detail, field=field, image=image)
 
 
 @dataclass(frozen=True)
 class Upload:
     name: str
     data: bytes
+    number: int = 0  # its place in the request
 
-    def refusal(self, reason: object, status: int = 422) -> HTTPException:
-        return HTTPException(status, f"{self.name or 'The image'} cannot be used: {reason}.")
+    def refusal(self, reason: object, status: int = 422) -> Refused:
+        detail = f"{self.name or 'The image'} cannot be used: {self._plainly(str(reason))}."
+        return Refused(detail, status, image=self.number)
+
+    def _plainly(self, reason: str) -> str:
+        """The decoder's reasons are short, for lists of files. Here each gets its cause and a remedy."""
+        unread = reason.startswith("not a readable")
+        if unread and self.data.startswith(b"%PDF"):
+            return "it is a PDF document; use the original picture, or export it as JPEG or PNG"
+        if reason.startswith("truncated") or (unread and _JPEG_OR_PNG.match(self.data)):
+            return "the file is truncated or damaged; copy it again from its source, or take a new picture"
+        return reason if ";" in reason else f"{reason}; check that it is the right file, and copy it again"
 
     def check_size(self, limits: Limits, page: int = 0) -> None:
         """Refuses too many pixels before decoding them, since a small file can expand to fill the memory."""
@@ -78,7 +99,7 @@ async def read_form(request: Request, model: Model) -> tuple[list[Upload], dict[
             raise HTTPException(422, f"Send files in the field '{IMAGES}', not '{name}'.")
         else:
             with value.file as file:
-                uploads.append(Upload(value.filename or "", file.read()))
+                uploads.append(Upload(value.filename or "", file.read(), len(uploads)))
     if len(uploads) > limits.images:
         raise HTTPException(413, f"This server takes at most {limits.images} images in a request.")
     if limits.images and not uploads:

@@ -1,4 +1,4 @@
-"""The API and its page, on servers that the tests start on loopback."""
+"""The API, on servers that the tests start on loopback."""
 
 import base64
 import gc
@@ -9,90 +9,32 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 import numpy as np
 import psutil
 import pytest
 from PIL import Image
-from playwright.sync_api import expect
 
 import distlesion
 from distlesion.cli import main
-from distlesion.core.files import read_csv
+from distlesion.data.image_kinds import name_kind
+from distlesion.data.manifest import Sample
+from distlesion.ensemble.lesions import by_lesion
 from distlesion.inference.explainer import Explainer
-from distlesion.methods.lesion.serving import Photos
-from distlesion.methods.oct.serving import Scans
-from distlesion.methods.oct.settings import OctServeConfig
-from distlesion.methods.registry import method_of
-from distlesion.runs.exports import model_folder
+from distlesion.runs.folder import read_json, write_json
 from distlesion.serving import uploads
 from distlesion.serving.access import TOKEN_VARIABLE
-from distlesion.serving.app import create_app
-from distlesion.serving.server import create_server, limits_of, listen
-from tests.support.browser import broken_images, chromium, visit
-from tests.support.explain import CLASS, FILE, trained, trained_on_scans
-
-TOKEN = "a-token-for-these-tests"
-PITCH = {"axial_pitch": "1.5", "lateral_pitch": "2"}
-expect.set_options(timeout=30_000)
-
-
-@contextmanager
-def serving(model, token=None, **settings):
-    folder, config = model_folder(model), OctServeConfig(**settings)
-    service = (Scans if method_of(folder).name == "oct" else Photos)(folder, config, limits_of(config))
-    server = create_server(create_app(service, token))
-    with listen("127.0.0.1", 0) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        (thread := threading.Thread(target=server.run, args=([listener],))).start()
-        try:
-            with httpx2.Client(base_url=url, trust_env=False, timeout=60) as client:
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join()
-
-
-@pytest.fixture(scope="module")
-def run(lesions):
-    return trained(lesions)[0]
-
-
-@pytest.fixture(scope="module")
-def photo(lesions):
-    return lesions / "images" / "synthetic_00000.jpg"
+from tests.support.explain import CLASS
+from tests.support.serving import PITCH, TOKEN, encoded, post, service_of, serving
 
 
 @pytest.fixture(scope="module")
 def client(run):
     with serving(run, max_images=2, max_megabytes=2, max_megapixels=1) as client:
         yield client
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def oct_run(lesions):
-    run, data = trained_on_scans(lesions)
-    return run, min(data.glob("images/*"))
-
-
-def post(client, *images, explain=False, name="a.jpg", headers=None, **fields):
-    parts = [("images", (name, image)) for image in images] + [(k, (None, v)) for k, v in fields.items()]
-    return client.post("api/predict", params={"explain": explain}, files=parts, headers=headers)
-
-
-def encoded(image, kind="PNG", **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
 
 
 def test_the_api_answers_as_predict_does(client, run, photo, tmp_path):
@@ -113,13 +55,80 @@ def test_the_api_answers_as_predict_does(client, run, photo, tmp_path):
     assert [own["choices"] for own in client.get("api/model").json()["inputs"]] == [None, ["female", "male"]]
 
 
+def test_a_lesions_photos_get_one_answer_and_a_refusal_says_what_is_at_fault(client, run, photo):
+    photos = [photo, photo.with_stem("synthetic_00040")]
+    expected = by_lesion(distlesion.predict(run, photos), ["one", "one"])
+    found = post(client, *map(Path.read_bytes, photos), per="lesion").json()
+    lesion, (first, second) = found["lesion"], found["answers"]
+    assert list(lesion["probabilities"].values()) == pytest.approx(expected.probabilities[0], abs=1e-5)
+    assert [lesion["referral"]] == expected.referrals and first["probabilities"] != second["probabilities"]
+    ((check,), threshold) = lesion["checks"], read_json(run / "model.json")["trust"]["threshold"]
+    assert (check["probability"], check["threshold"]) == (lesion["probabilities"][CLASS], threshold)
+    assert post(client, photo.read_bytes()).json()["lesion"] is None
+    assert post(client, photo.read_bytes(), b"words").json()["image"] == 1
+    assert post(client, photo.read_bytes(), age="200").json()["field"] == "age"
+
+
+def test_the_model_says_what_it_learnt_from_and_how_well_it_did(client, run):
+    about, metrics = client.get("api/model").json()["about"], read_json(run / "metrics.json")
+    test, learnt = metrics["test"], metrics["run"]["counts"]["train"]
+    assert (about["name"], about["learnt_from"]) == (run.name, f"{sum(learnt.values())} synthetic images")
+    expected = [test["referral"]["sensitivity"], test["referral"]["specificity"], test["interval"]]
+    assert [(own["value"], own["low"]) for own in about["scores"]] == [
+        (s["value"], s["low"]) for s in expected
+    ]
+    own = test["per_class"][CLASS]
+    assert about["classes"][CLASS] == {
+        "learnt": learnt[CLASS],
+        "tested": own["count"],
+        "correct": own["correct"],
+    }
+    assert any("fewer than 20" in text for text in about["limitations"])
+
+
+def test_released_models_describe_themselves_and_take_other_names(released):
+    for name in ("lesion-run", "lesion-export", "oct-run", "oct-export"):
+        about, test = (
+            service_of(released / name).model.about,
+            read_json(released / name / "metrics.json")["test"],
+        )
+        # Their referral was scored under a rule that has changed since.
+        assert [own.value for own in about.scores] == [test["balanced_accuracy"]]
+    titles = service_of(export := released / "lesion-export", titles={"nv": "Mole"}).model.titles
+    assert [(titles[code].name, titles[code].code) for code in ("mel", "nv")] == [
+        ("Melanoma", "mel"),
+        ("Mole", "nv"),
+    ]
+    with pytest.raises(distlesion.UserError, match=r"titles: 'mell' is no class .* did you mean mel"):
+        service_of(export, titles={"mell": "Melanoma"})
+    for damage in (lambda file: write_json(file, {"run": {}}), Path.unlink):
+        damage(export / "metrics.json")
+        about = service_of(export).model.about
+        assert not about.scores and "metrics.json is missing or damaged" in about.limitations[0]
+
+
+def test_the_kind_of_image_comes_from_the_table_or_the_data_set():
+    def kind(*rows):
+        return name_kind([Sample(name, Path(name), "nv", fields=fields) for name, fields in rows])
+
+    close, own = ("a.jpg", {"image_type": "clinical: close-up"}), ("b.jpg", {})
+    assert kind(ham := ("ISIC_0024306.jpg", {})) == kind(*[ham] * 30, close) == "dermoscopy images"
+    assert (
+        kind(close, ("c.jpg", {"image_type": "dermoscopic"})) == "clinical photographs and dermoscopy images"
+    )
+    assert kind(("DME-1-2.jpeg", {})) == "retinal OCT scans" and kind(own, own, ham) == ""
+
+
 def test_bad_uploads_get_a_sentence_and_a_4xx(client, photo):
     good, form = photo.read_bytes(), {"content-type": "multipart/form-data; boundary=b"}
     start = b'--b\r\nContent-Disposition: form-data; name="images"; filename="a.jpg"\r\n\r\n'
     for response, status, words in [
         (post(client, b"words"), 422, "a.jpg cannot be used: not a readable"),
-        (post(client, good, good[:-400]), 422, "truncated"),
-        (post(client, b""), 422, "empty"),
+        (post(client, good, good[:-400]), 422, "truncated or damaged; copy it again"),
+        (post(client, good[:20]), 422, "truncated or damaged; copy it again"),
+        (post(client, b"%PDF-1.7"), 422, "a PDF document; use the original"),
+        (post(client, good, per="patient"), 422, "'image' or 'lesion'"),
+        (post(client, b""), 422, "empty; check"),
         (post(client, good, name="a.heic"), 415, "convert it"),
         (post(client, encoded(Image.new("1", (1001, 1000)))), 413, "1 megapixels"),
         (post(client, bytes(2_100_000)), 413, "2 MB"),
@@ -256,44 +265,7 @@ def test_an_export_is_served_without_torch_or_a_log_and_stops_cleanly(
     assert answer["picture"] and not answer["heat_map"]
 
 
-def test_the_page_takes_a_token_photos_and_fields_and_shows_markup_as_text(run, photo, browser):
-    with serving(run, TOKEN) as client, visit(browser, str(client.base_url)) as page:
-        for token, message in (("wrong", "That token is wrong"), (TOKEN, "Synthetic data")):
-            page.fill("#token", token)
-            page.keyboard.press("Enter")
-            expect(page.get_by_text(message)).to_be_visible()
-        page.evaluate(
-            """files => {
-                const dataTransfer = new DataTransfer();
-                for (const [name, bytes] of files)
-                    dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-                drop.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
-            }""",
-            [[FILE, list(photo.read_bytes())], [f"bad {FILE}", [1, 2]]],
-        )
-        expect(page.locator(".failed")).to_contain_text(f"bad {FILE} cannot be used")
-        expect(page.locator(".used")).to_have_text("From the photo alone")
-        page.select_option("[name=sex]", "male")
-        expect(page.locator(".used")).to_have_text("Sex: male")
-        text = page.inner_text("body")
-        assert page.locator("h2").first.inner_text() == FILE and CLASS in page.inner_text(".shares")
-        assert text.count("not a medical device") == 1 and page.locator(".referral").is_visible()
-        assert page.locator("img").count() == 2 and not broken_images(page)
-        assert not page.locator("#planted").count()
-        page.click("#clear")
-        assert not page.locator(".card").count() and page.input_value("[name=sex]") == ""
-
-
-def test_the_openapi_page_works_offline(client, photo, browser):
-    with visit(browser, f"{client.base_url}docs") as page:
-        page.click(".opblock-post .opblock-summary")
-        page.click(".try-out__btn")
-        page.set_input_files("input[type=file]", photo)
-        page.click(".execute")
-        expect(page.locator(".live-responses-table")).to_contain_text('"probabilities"')
-
-
-def test_oct_scans_get_the_overlay_and_shap(oct_run, browser, tmp_path, monkeypatch):
+def test_oct_scans_get_the_overlay_and_shap(oct_run, tmp_path, monkeypatch):
     run, scan = oct_run
     (table := tmp_path / "t.csv").write_text(f"image,axial_pitch,lateral_pitch\n{scan.stem},1.5,2\n")
     expected = distlesion.predict(run, scan, metadata=table)
@@ -315,32 +287,9 @@ def test_oct_scans_get_the_overlay_and_shap(oct_run, browser, tmp_path, monkeypa
             (post(client, stack, stack, **PITCH), 413, "at most 3"),
             (post(client, encoded(Image.new("L", (9, 9))), **PITCH), 422, "blank"),
             (post(client, b"words", **PITCH), 422, "not a readable"),
+            (post(client, stack, per="lesion", **PITCH), 422, "each scan alone"),
         ]:
             assert (response.status_code, words in response.text) == (status, True), response.text
         with monkeypatch.context() as patch:
             patch.setattr("distlesion.methods.oct.serving.MEGAPIXELS", 0.001)
             assert "check the pitch" in post(client, stack, **coarse).json()["detail"]
-
-        with visit(browser, str(client.base_url)) as page:
-            for name, value in PITCH.items():
-                page.fill(f"[name={name}]", value)
-            page.set_input_files("#files", scan)
-            expect(page.locator(".shap")).to_contain_text(CLASS)
-            assert page.locator("img").count() == 1 and not broken_images(page)
-            assert not page.locator("#planted").count()
-
-
-def test_a_model_that_learnt_from_a_table_takes_measurements(oct_run, browser, tmp_path):
-    table = oct_run[0] / "features.csv"
-    settings = [
-        "compute.ray=false",
-        "oct.start=features",
-        "oct.features={sc_thickness: null, epidermis_thickness: null}",
-    ]
-    run = distlesion.train("demo-oct", table, tmp_path / "run", settings).path
-    with serving(run) as client, visit(browser, str(client.base_url)) as page:
-        assert post(client, sc_thickness="").status_code == 422
-        page.fill("[name=sc_thickness]", read_csv(table)[0]["sc_thickness"])
-        page.keyboard.press("Tab")
-        expect(page.locator(".shap")).to_contain_text("missing")
-        assert not page.locator("#drop").is_visible()

@@ -1,10 +1,11 @@
-"""The system's Chromium, driven by Playwright."""
+"""The system's Chromium, driven by Playwright, and its Firefox, which Playwright cannot drive."""
 
 import shutil
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import sync_playwright
+from selenium import webdriver
 
 
 @contextmanager
@@ -18,10 +19,27 @@ def chromium():
 
 
 @contextmanager
-def visit(browser, url):
+def firefox(downloads):
+    """A Selenium driver. Both programs are named, so Selenium looks for neither on the network."""
+    program, driver = shutil.which("firefox-esr") or shutil.which("firefox"), shutil.which("geckodriver")
+    if not (program and driver):
+        pytest.skip("Firefox or geckodriver is not on PATH")
+    options = webdriver.FirefoxOptions()
+    options.binary_location = program
+    options.add_argument("--headless")
+    options.set_preference("browser.download.folderList", 2)
+    options.set_preference("browser.download.dir", str(downloads))
+    options.set_preference("dom.ipc.processPrelaunch.enabled", False)
+    with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as browser:
+        browser.implicitly_wait(30)
+        yield browser
+
+
+@contextmanager
+def visit(browser, url, width=1280):
     """Fails if the page throws, breaks its security policy, opens a dialog or asks for anything elsewhere."""
-    page, faults = browser.new_page(viewport={"width": 1280, "height": 900}), []
-    own = ("data:", url if url.startswith("file:") else url.rpartition("/")[0] + "/")
+    page, faults = browser.new_page(viewport={"width": width, "height": 900}), []
+    own = ("data:", "blob:", url if url.startswith("file:") else url.rpartition("/")[0] + "/")
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))

@@ -4,21 +4,29 @@ import io
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from fastapi import HTTPException
+import numpy as np
 from PIL import Image
 
 from distlesion.core.errors import UserError, nearest
 from distlesion.data.field_values import pick, unusable
 from distlesion.data.names import column_key
 from distlesion.data.pictures import data_uri, paint, photo
+from distlesion.ensemble.lesions import by_lesion
+from distlesion.ensemble.predictions import Predictions
+from distlesion.ensemble.trust import UNFAMILIAR
 from distlesion.inference.explainer import Explainer, Question
 from distlesion.inference.prediction import Predictor
 from distlesion.runs.folder import RunFolder
+from distlesion.serving.about import describe_model, name_all
 from distlesion.serving.messages import Answer, Input, Limits, Model
-from distlesion.serving.uploads import Upload
+from distlesion.serving.uploads import Refused, Upload
 from distlesion.settings.verbs import ServeConfig
 
 SIDE = 512
+DOUBTS = {
+    UNFAMILIAR: "The picture is unlike those that the model knows. It may be another kind of picture, "
+    "a poor one, or an unusual lesion."
+}
 
 
 class Photos:
@@ -26,11 +34,19 @@ class Photos:
         self._predictor = predictor = Predictor(folder, config)
         self._explainer = Explainer(predictor)
         self._encoders = predictor.model.field_encoders
+        trust, titles = (
+            predictor.model.trust,
+            folder.read_titles().with_setting(config.titles, predictor.classes),
+        )
         self.model = Model(
+            about=describe_model(folder, "photographs of skin lesions", titles, trust),
             takes="photos",
             classes=predictor.classes,
+            titles=name_all(titles, predictor.classes),
             inputs=[self._input(name) for name in predictor.fields],
-            refers=predictor.model.trust.reasons(predictor.classes),
+            refers=trust.reasons(predictor.classes),
+            doubts=DOUBTS,
+            combines=True,
             heat_maps=config.heat_maps,
             synthetic=predictor.synthetic,
             limits=limits,
@@ -44,23 +60,40 @@ class Photos:
         fields = self._fields(cells)
         return [self._answer(upload, fields, explain) for upload in uploads]
 
+    def combine(self, answers: Sequence[Answer]) -> Answer:
+        files, scores = [own.file for own in answers], [own.unfamiliarity for own in answers]
+        found = Predictions(
+            files,
+            self.model.classes,
+            np.array([list(own.probabilities.values()) for own in answers]),
+            [None] * len(answers),
+            self._predictor.model.trust,
+            None if None in scores else np.array(scores),
+        )
+        return Answer.of(by_lesion(found, [""] * len(answers)), "", answers[0].inputs, DOUBTS)
+
     def _answer(self, upload: Upload, fields: dict[str, str], explain: bool) -> Answer:
         """One image at a time, so that only one is ever in memory at its full size."""
         upload.check_size(self.model.limits)
         found = self._predictor.predict([upload.data], [fields])
         if error := found.errors[0]:
             raise upload.refusal(error)
-        answer = Answer.of(found, upload.name, fields)
+        answer = Answer.of(found, upload.name, fields, DOUBTS)
         if explain:
             answer.picture = data_uri(picture := photo(upload.data, SIDE))
-            if self.model.heat_maps:
+            if self.model.heat_maps and not answer.doubts:
                 (planes,) = self._explainer([Question.about(found, 0, partial(bytes, upload.data), fields)])
                 answer.heat_map = data_uri(paint(picture, planes)) if planes.any() else None
         return answer
 
     def _input(self, name: str) -> Input:
         choices = sorted({choice for own in self._encoders for choice in own.categories.get(name, ())})
-        return Input(name=name, choices=choices or None, unit="years" if column_key(name) == "age" else "")
+        title, key = name.replace("_", " ").capitalize(), column_key(name)
+        if key == "age":
+            return Input(name=name, title=title, unit="years", range=(1, 120))
+        return Input(
+            name=name, title=title, of="patient" if key == "sex" else "lesion", choices=choices or None
+        )
 
     def _fields(self, cells: Mapping[str, str]) -> dict[str, str]:
         """The fields as training spelt them. A value that the model would ignore is refused."""
@@ -71,6 +104,6 @@ class Photos:
             if unusable(cells, column) or (value and not any(e.known([value])[0] for e in self._encoders)):
                 number = "give an age from 1 to 120." if own.unit else "give a number."
                 remedy = nearest(cells[name], own.choices) if own.choices else number
-                raise HTTPException(422, f"{name} cannot be '{cells[name]}'; {remedy}")
+                raise Refused(f"{name} cannot be '{cells[name]}'; {remedy}", field=name)
             fields |= value
         return fields

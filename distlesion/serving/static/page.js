@@ -1,116 +1,125 @@
-// The page is for one patient. The fields apply to every image, so changing one sends all images again.
+// The page is for one patient, with a card for each lesion or scan.
 
-import { answerCard, element, label, messageCard } from "./cards.js";
+import { aboutModel, nameOf } from "./about.js";
+import { Card } from "./card.js";
+import { agreed } from "./dialogs.js";
+import { $, show } from "./dom.js";
+import { Fields } from "./fields.js";
+import { print, save } from "./keeping.js";
+import { connect, server } from "./server.js";
 
-const $ = (id) => document.getElementById(id);
-const FORM_BYTES = 4096; // of a request, beside its file
 const WORDING = {
-  photos: ["Patient", "Optional. They apply to every photo here."],
-  "OCT scans": ["Pixel pitch", "It applies to every scan here."],
-  measurements: ["Measurements", "Leave out any that you lack."],
+  photos: { card: "Lesion", hint: "These details are optional, and hold for every lesion here." },
+  "OCT scans": { card: "Scan", hint: "The pitch is the size of a pixel, from the scanner's settings. It holds for every scan here." },
+  measurements: { card: "Case", hint: "Leave out any that you lack." },
 };
-let model, token = "", entries = [];
+const shared = new Fields($("inputs"));
+let cards = [], count = 0;
 
-async function call(path, options = {}) {
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new Error("The server does not answer. Is it still running?");
+const answered = () => cards.filter(({ result }) => result).map(({ node }) => node);
+
+function newCard() {
+  const card = new Card(`${WORDING[server.model.takes].card} ${++count}`, shared, () => {
+    cards = cards.filter(({ node }) => node.isConnected);
+    $("all").hidden = answered().length < 2;
   });
-  const body = await response.json().catch(() => ({ detail: "The server failed; its terminal says why." }));
-  if (!response.ok) throw Object.assign(new Error(body.detail), { status: response.status });
-  return body;
+  cards.push(card);
+  $("answers").append(card.node);
+  return card;
 }
 
-async function ask(entry) {
-  const { file, place } = entry, title = file?.name ?? "These measurements";
-  entry.asking?.abort();
-  const { signal } = (entry.asking = new AbortController());
-  if (place.firstChild) place.ariaBusy = "true";
-  else place.append(messageCard(title, "Working…", "waiting"));
-  const body = new FormData($("case"));
-  if (file) body.append("images", file);
-  let cards;
-  try {
-    if (file?.size + FORM_BYTES > model.limits.megabytes * 1e6) {
-      throw new Error(`This file is larger than ${model.limits.megabytes} MB; reduce it.`);
-    }
-    // If a number field holds other text, the browser sends it as empty, which would count as missing.
-    const typo = [...$("case").elements].find((input) => input.validity.badInput);
-    if (typo) throw new Error(`${label(typo.name)} must be a number.`);
-    const { answers } = await call("api/predict?explain=true", { method: "POST", body, signal });
-    cards = answers.map((answer) => answerCard(answer, model, title));
-  } catch (error) {
-    cards = [messageCard(title, error.message, "failed")];
-  }
-  if (signal.aborted) return;
-  place.replaceChildren(...cards);
-  place.ariaBusy = null;
+function add(photos) {
+  show($("trouble"), "");
+  const groups = server.model.combines && $("together").checked ? [photos] : photos.map((photo) => [photo]);
+  const added = groups.filter(({ length }) => length).map((group) => [newCard(), group]);
+  added[0]?.[0].node.scrollIntoView({ block: "start" });
+  added.forEach(([card, group], index) => Object.assign(card, { reveal: index === 0 }).add(group));
 }
 
-function add(files) {
-  const added = files.map((file) => ({ file, place: element("div", "") }));
-  entries.push(...added);
-  $("answers").prepend(...added.map(({ place }) => place));
-  added.forEach(ask);
+function complain(text) {
+  show($("trouble"), text);
+  $("trouble").scrollIntoView({ block: "nearest" });
 }
 
-function field({ name, choices, unit, default: value }) {
-  const input = choices
-    ? element("select", "", new Option("Not given", ""), ...choices.map((choice) => new Option(choice)))
-    : Object.assign(element("input", ""), { type: "number", step: "any", defaultValue: value ?? "" });
-  input.name = name;
-  return element("label", "", element("span", "", label(name), unit && element("small", "", ` ${unit}`)), input);
-}
+server.onmodel = () => {
+  const { model } = server, inputs = model.inputs.filter(({ of }) => of !== "lesion");
+  shared.offer(inputs);
+  $("synthetic").hidden = !model.synthetic;
+  $("drop").hidden = !model.limits.images;
+  $("measure").hidden = model.limits.images > 0;
+  $("grouping").hidden = !model.combines;
+  $("which").textContent = `Model ${nameOf(model)}, for ${model.about.made_for}.`;
+  $("invitation").textContent = `Choose ${model.takes}`;
+  $("limits").textContent = `JPEG, PNG, TIFF, BMP or WebP, up to ${model.limits.megabytes} MB`;
+  show($("hint"), inputs.length ? WORDING[model.takes].hint : "");
+  $("about").replaceChildren(...aboutModel(model));
+  document.querySelector("main").hidden = false;
+  cards.forEach((card) => (card.offer(), card.draw()));
+};
+
+server.onlocked = () => {
+  if (!$("gate").hidden) return;
+  $("why").textContent = server.model ? "The server has a new token. Your answers are still here." : "This server needs its token.";
+  $("gate").hidden = false;
+  $("token").focus();
+};
 
 async function open() {
   try {
-    model = await call("api/model");
+    await connect();
   } catch (error) {
-    const locked = error.status === 401;
-    $("gate").hidden = !locked;
-    $("trouble").textContent = locked ? "That token is wrong." : error.message;
-    $("trouble").hidden = locked && !token;
-    if (locked) $("token").focus();
-    return;
+    const remedy = server.model ? error.message : `${error.message} Reload this page to do so.`;
+    return show($("trouble"), !error.locked ? remedy : server.token && "That token is wrong. Check it, and enter it again.");
   }
-  const [legend, hint] = WORDING[model.takes];
   $("gate").hidden = $("trouble").hidden = true;
-  $("synthetic").hidden = !model.synthetic;
-  $("drop").hidden = !model.limits.images;
-  $("inputs").hidden = $("hint").hidden = !model.inputs.length;
-  $("invitation").textContent = `Drop ${model.takes} here`;
-  $("limits").textContent = `JPEG, PNG, TIFF, BMP or WebP\nUp to ${model.limits.megabytes} MB each`;
-  $("inputs").replaceChildren(element("legend", "", legend), ...model.inputs.map(field));
-  $("hint").textContent = hint;
-  $("classes").textContent = `The model knows only these classes: ${model.classes.join(", ")}.`;
-  $("key").textContent = "Probabilities treat the classes as equally common. " + (
-    model.heat_maps ? "Heat runs from purple to yellow, and shows where the model looked, not that it is right. No network saw the darkened parts."
-    : model.takes === "photos" ? "" : "SHAP values are in log-odds, and show what the model relies on, not what causes a disease.");
-  document.querySelector("main").hidden = false;
+  $("token").value = "";
+  cards.filter(({ trouble }) => trouble).forEach((card) => card.ask());
 }
 
 $("gate").addEventListener("submit", (event) => {
   event.preventDefault();
-  token = $("token").value.trim().replace(/[^!-~]/g, "?");
+  server.token = $("token").value.trim().replace(/[^!-~]/g, "?");
   open();
 });
 $("case").addEventListener("submit", (event) => event.preventDefault());
-$("inputs").addEventListener("change", () => (model.limits.images || entries.length ? entries.forEach(ask) : add([null])));
+$("case").addEventListener("input", () => cards.forEach((card) => card.draw()));
+$("inputs").addEventListener("change", () => cards.forEach((card) => card.ask()));
 $("files").addEventListener("change", ({ target }) => {
-  add([...target.files]);
+  add([...target.files].map((source) => ({ source })));
   target.value = "";
 });
-$("clear").addEventListener("click", () => {
-  entries.forEach(({ asking }) => asking.abort());
-  entries = [];
-  $("answers").replaceChildren();
-  $("case").reset();
+$("measure").onclick = () => Object.assign(cards[0] ?? newCard(), { reveal: true }).ask();
+$("print").onclick = () => print(answered());
+$("save").onclick = () => save(answered(), $("patient").value.trim() || "Answers");
+$("clear").onclick = async () => {
+  const question = "Start a new patient? The answers here will be discarded, so save or print any that you need first.";
+  if (cards.length && !(await agreed(question, "Discard"))) return;
+  cards.forEach((card) => card.discard());
+  count = 0;
+  shared.newPatient();
+  $("patient").value = "";
+  $("together").checked = false;
+};
+addEventListener("beforeunload", (event) => {
+  if (answered().length) event.preventDefault();
 });
+
+// A picture that is dragged within the page would arrive as a new file.
+document.addEventListener("dragstart", (event) => event.preventDefault());
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
     event.preventDefault();
     $("drop").classList.toggle("over", type === "dragover");
-    if (type === "drop" && model?.limits.images) add([...event.dataTransfer.files]);
   });
 }
+document.addEventListener("drop", ({ dataTransfer }) => {
+  if (!server.model || document.querySelector("dialog[open]")) return;
+  if (!server.model.limits.images) return complain("This model takes no pictures. Type the measurements instead.");
+  const photos = [...dataTransfer.items].filter(({ kind }) => kind === "file").map((item) => {
+    const source = item.getAsFile(), folder = item.webkitGetAsEntry()?.isDirectory;
+    return { source, folder, fault: folder && `${source.name} is a folder. Open it, and add the pictures inside.` };
+  });
+  if (photos.length) add(photos);
+  else complain("That was a link or text, not a file. Save the picture on this device, and add the file.");
+});
 open();
