@@ -17,7 +17,8 @@ from distlesion.runs.checksums import file_checksum
 from distlesion.runs.folder import read_json
 from distlesion.workflow.unrecorded import added_columns, is_our_page, is_our_predictions
 
-TABLES = ("predictions.csv", "features.csv", "tables/mistakes.csv")  # those with a row for each image
+# Those with a row for each image.
+TABLES = ("predictions.csv", "features.csv", "tables/mistakes.csv", "tables/risks.csv", "tables/doubts.csv")
 _TABLE_COLUMNS = {*COLUMNS, *(own.name for own in fields(Mistake)), "patient", "unit", "synthetic"}
 _REMEDY = "move it away, or choose another --out."
 

@@ -83,6 +83,7 @@ def test_a_run_needs_its_sources_only_to_start(folder, hub, lesions, tmp_path, m
 
     distlesion.train("demo", lesions, run.path, settings)
     assert not run.exchange.exists()
+    assert all(part in run.cases.read_text() for part in ('id="doubts"', 'class="gallery similar"'))
     trained = load_file(run.network(f"{of_hub}/linear").weights)
     assert trained["trunk.patch_embed.proj.weight"].equal(published["patch_embed.proj.weight"])
     assert trained["std"].tolist() == pytest.approx([102, 127.5, 153])

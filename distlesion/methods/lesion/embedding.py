@@ -5,7 +5,7 @@ from pathlib import Path
 
 from distlesion.core.display import Display
 from distlesion.core.errors import UserError, nearest
-from distlesion.data.discover import find_images, image_id
+from distlesion.data.discover import image_id, some_images
 from distlesion.data.names import as_text
 from distlesion.inference.embeddings import Embeddings, check_destination
 from distlesion.inference.model import SavedModel, SavedNetwork
@@ -18,12 +18,7 @@ from distlesion.workflow.notes import skipped
 
 def embed_images(folder: RunFolder, paths: Paths, out: Path | None, config: EmbedConfig) -> Embeddings:
     passed_over: list[Path] = []
-    predictor, files = Predictor(folder, config), find_images(paths, passed_over)
-    if not any(file.exists() for file in files):
-        where = ", ".join(map(str, paths)) or "the command"
-        raise UserError(
-            f"There are no images in {where}; name JPEG, PNG, TIFF, BMP or WebP files, or their folder."
-        )
+    predictor, files = Predictor(folder, config), some_images(paths, passed_over)
     saved = choose_network(predictor.model, config.network)
     if out is not None:
         check_destination(out)

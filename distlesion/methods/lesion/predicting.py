@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from distlesion.core.display import Display
 from distlesion.core.errors import UserError
 from distlesion.core.words import some
-from distlesion.data.discover import find_images, image_id
+from distlesion.data.discover import image_id, some_images
 from distlesion.ensemble.lesions import Lesions, by_lesion, for_each_image
 from distlesion.ensemble.predictions import Predictions
 from distlesion.ensemble.prevalence import class_shares
@@ -30,12 +28,7 @@ def predict_images(
     explain: bool = False,
 ) -> Predictions:
     passed_over: list[Path] = []
-    model, files = Predictor(run, config), find_images(images, passed_over)
-    if not any(file.exists() for file in files):
-        where = ", ".join(map(str, images)) or "the command"
-        raise UserError(
-            f"There are no images in {where}; name JPEG, PNG, TIFF, BMP or WebP files, or their folder."
-        )
+    model, files = Predictor(run, config), some_images(images, passed_over)
     notes = []
     if config.data.where:
         from distlesion.data.fields import wanted_files  # slow to import
@@ -47,7 +40,9 @@ def predict_images(
     lesions, of_lesions = _lesions(model, files, table, config)
     if config.format != "table" and not lesions:
         check_image_names([image_id(file) for file in files])
-    shares = _shares(model, config)
+    counts = run.read_counts()
+    assumed = counts if config.format == MILK10K else {}  # F1 depends on how common each class is
+    shares = class_shares(config.prevalence or assumed, model.classes, model.model.trust, counts)
     if out is not None:
         check_destination(out)
     pages: list[Path] = []
@@ -109,14 +104,6 @@ def _lesions(
         "This model answers by lesion, but each image gets its own answer here. To combine them, give lesion "
         "ids in --metadata TABLE, or add data.per=lesion if each folder is one lesion."
     ]
-
-
-def _shares(model: Predictor, config: PredictConfig) -> np.ndarray | None:
-    """F1 depends on how common each class is, so MILK10k's submission assumes the training data's mix."""
-    prevalence = config.prevalence
-    if config.format == MILK10K and not prevalence:
-        prevalence = model.folder.read_facts().get("counts", {}).get("train", {})
-    return class_shares(prevalence, model.classes, model.model.trust)
 
 
 def _patient_fields(
