@@ -13,7 +13,7 @@ from distlesion.reporting.page_tables import latex_tables
 from distlesion.reporting.tables import write_tables
 
 _FIGURE = Markup(
-    '<figure class="chart" style="width: {width:.1f}rem">{svg}<figcaption>{caption} '
+    '<figure class="chart" style="--width: {width:.1f}rem">{svg}<figcaption>{caption} '
     '<span class="files">{links}</span></figcaption></figure>'
 )
 

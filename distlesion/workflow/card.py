@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from distlesion.data.titles import Titles
 from distlesion.ensemble.trust import Trust
 from distlesion.inference.parity import TOLERANCE
 from distlesion.reporting.markdown import as_list, as_table, as_text
@@ -33,16 +34,17 @@ class ModelText:
     doubts: Sequence[str] = ()  # its further reasons to refer
 
 
-def render_card(model: Json, metrics: Json, method: Method) -> str:
-    """`model` and `metrics` are the export's model.json and metrics.json."""
-    run, own = metrics["run"], method.describe_export(model, metrics)
+def render_card(model: Json, metrics: Json, method: Method, titles: Titles | None = None) -> str:
+    """`model` and `metrics` are the export's model.json and metrics.json. `titles` replace its own."""
+    titles = titles or Titles(metrics["run"].get("titles", {}))
+    run, own = metrics["run"], method.describe_export(model, metrics | {"titles": titles})
     trust = Trust(**model.get("trust", {}))
     limits = [LIMITS, PAPER] if run["protocol"] == "paper" else [LIMITS]
     blocks = [
         f"# Model card: {recipe_title(run['recipe'])}",
         "This is research software and not a medical device. Do not use it to diagnose or treat anyone.",
         SYNTHETIC if metrics["synthetic"] else "",
-        f"It classifies {own.takes} as {as_list(metrics['classes'])}. It was trained with distlesion "
+        f"It classifies {own.takes} as {_named(metrics['classes'], titles)}. It was trained with distlesion "
         f"{as_text(run['version'])}.",
         "```sh\ndistlesion predict THIS_FOLDER IMAGES --out predictions.csv\n```",
         "## Model",
@@ -50,29 +52,36 @@ def render_card(model: Json, metrics: Json, method: Method) -> str:
         f"On generated inputs, its probabilities were within {TOLERANCE} of those of the same networks "
         f"in the run. The largest difference was {metrics['difference']:.1g}.",
         "## Data",
-        *_data(run, metrics["classes"]),
+        *_data(run, metrics["classes"], titles),
         "## Scores",
-        *_scores(metrics, trust),
+        *_scores(metrics, trust, titles),
         "## Probabilities and referral",
-        *_trust(trust, metrics["classes"], own.doubts),
+        *_trust(trust, metrics["classes"], own.doubts, titles),
         "## Limits",
         "\n- ".join([*limits, *map(as_text, run["notes"])]),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _data(run: Json, classes: Sequence[str]) -> list[str]:
+def _named(classes: Sequence[str], titles: Titles) -> str:
+    return as_list(list(map(titles.label, classes)))
+
+
+def _data(run: Json, classes: Sequence[str], titles: Titles) -> list[str]:
     counts = run["counts"]
-    rows = [[as_text(name), *(f"{own.get(name, 0):,}" for own in counts.values())] for name in classes]
+    rows = [
+        [_named([name], titles), *(f"{own.get(name, 0):,}" for own in counts.values())] for name in classes
+    ]
     rows.append(["All images", *(f"{sum(own.values()):,}" for own in counts.values())])
     rows.append(["Groups (lesions or patients)", *(f"{run['groups'][part]:,}" for part in counts)])
     return [
+        f"The data was {as_text(run['data'])}." if run.get("data") else "",
         f"The split protocol was `{run['protocol']}`.",
         as_table(["Class", *map(str.title, counts)], rows),
     ]
 
 
-def _scores(metrics: Json, trust: Trust) -> list[str]:
+def _scores(metrics: Json, trust: Trust, titles: Titles) -> list[str]:
     models = {"export": metrics} | ({"run": metrics["source"]} if metrics["pruned"] else {})
     columns = {
         f"{part.title()}, {name}": own[part]
@@ -87,27 +96,31 @@ def _scores(metrics: Json, trust: Trust) -> list[str]:
     ]
     for name in metrics["classes"]:
         recalls = (own["per_class"][name]["recall"] for own in scores)
-        rows.append([f"Recall of {as_text(name)}", *map(decimal, recalls)])
+        rows.append([f"Recall of {_named([name], titles)}", *map(decimal, recalls)])
     if any(calibrations := [own.get("calibration") or {} for own in scores]):
         rows.append(["Calibration error", *(decimal(own.get("error")) for own in calibrations)])
-    titles = {
-        "sensitivity": f"Referred, of {as_list(trust.watched)}",
-        "others_sensitivity": f"Referred, of {as_list(trust.others)}",
+    referrals = {
+        "sensitivity": f"Referred, of {_named(trust.watched, titles)}",
+        "others_sensitivity": f"Referred, of {_named(trust.others, titles)}",
         "specificity": "Not referred, of the other classes",
     }
-    for key, title in titles.items():
+    for key, title in referrals.items():
         if any(shares := [(own.get("referral") or {}).get(key) for own in scores]):
             rows.append([title, *map(_interval, shares)])
     note = "In brackets are 95% intervals from a bootstrap over groups. Validation rows helped to make "
     note += "the model, so their scores are optimistic."
+    if trust.per == "lesion":
+        note += (
+            " Each lesion counts once, by the mean over its images. For that, `predict` needs its id."
+        )
     if not metrics["pruned"]:
         note += " Nothing was pruned, so these are the run's scores too."
     elif metrics["run"]["folds"] > 1:
         note += " One fold is kept; validation figures are over all folds, each on the rows that it held out."
-    return [as_table(["", *columns], rows), as_text(describe_scope(metrics["test"])), note]
+    return [as_table(["", *columns], rows), as_text(describe_scope(metrics["test"], titles=titles)), note]
 
 
-def _trust(trust: Trust, classes: Sequence[str], doubts: Sequence[str]) -> list[str]:
+def _trust(trust: Trust, classes: Sequence[str], doubts: Sequence[str], titles: Titles) -> list[str]:
     calibration = "Its probabilities are not calibrated."
     if trust.temperature != 1:
         calibration = (
@@ -115,8 +128,12 @@ def _trust(trust: Trust, classes: Sequence[str], doubts: Sequence[str]) -> list[
             "classes are equally common. Where a class is rare, its probability overstates the chance."
         )
     silent = "" if trust.fitted else " It never answers that an image needs no referral."
-    return [calibration, as_text(describe_rule(trust, classes, doubts)) + silent]
+    return [calibration, as_text(describe_rule(trust, classes, doubts, titles)) + silent]
 
 
 def _interval(span: Json | None) -> str:
-    return f"{span['value']:.3f} ({span['low']:.3f} to {span['high']:.3f})" if span else decimal(None)
+    return (
+        f"{decimal(span['value'])} ({decimal(span['low'])} to {decimal(span['high'])})"
+        if span
+        else decimal(None)
+    )

@@ -12,6 +12,7 @@ from distlesion.core.errors import UserError
 from distlesion.core.files import copy_file, write_text
 from distlesion.core.version import VERSION
 from distlesion.core.words import some
+from distlesion.data.titles import Titles
 from distlesion.reporting.sharing import recipe_title
 from distlesion.runs.checksums import checksums_of
 from distlesion.runs.exports import EXPORT_FORMAT, ExportFolder
@@ -39,7 +40,9 @@ def export_run(method: Method, run: RunFolder, out: Path, config: ExportConfig) 
         saved, facts = export.read_model(), {name: trained[name] for name in FACTS}
         metrics |= {name: saved[name] for name in ("classes", "synthetic")}
         metrics["run"] = facts | {"recipe": recipe_title(facts["recipe"]), "notes": trained.get("notes", [])}
-        metrics["run"]["titles"] = trained.get("titles", {})
+        metrics["run"] |= {
+            name: trained[name] for name in ("titles", "data", "image_kind") if name in trained
+        }
         write_json(export.metrics, metrics)
         write_text(export.card, render_card(saved, metrics, method))
         if config.digests and method.hashes_images(run):
@@ -97,7 +100,9 @@ def _check_replaceable(export: ExportFolder, method: Method) -> None:
             return True
         try:
             metrics = read_json(export.metrics)
-            expected = render_card(read_json(export.model), metrics, method)
+            # That version's cards have codes and no names.
+            codes = Titles({code: code for code in [*metrics["classes"], *metrics.get("features", ())]})
+            expected = render_card(read_json(export.model), metrics, method, codes)
             return is_our_card(file, metrics["run"]["recipe"], expected)
         except (FileNotFoundError, LookupError, TypeError, UserError):
             return False

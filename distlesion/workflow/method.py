@@ -121,7 +121,7 @@ class Method[C: Config, Data: RunData](ABC):
 
     @abstractmethod
     def describe_export(self, model: dict[str, Any], metrics: Metrics) -> ModelText:
-        """The method's part of the model card, from an export's model.json and metrics.json."""
+        """The method's part of the model card, from an export's model.json and metrics.json with `titles`."""
 
     @abstractmethod
     def serve(self, folder: RunFolder, settings: Settings) -> None: ...

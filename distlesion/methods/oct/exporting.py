@@ -38,7 +38,7 @@ def export_scans(run: RunFolder, export: ExportFolder, display: Display) -> dict
     usual = np.array([[own[name]["mean"] for name in features] for own in model.statistics.values()], float)
     found = load_model(export).probabilities(usual)
     differences.append(check_close("probabilities", found, model.probabilities(usual)))
-    scores = {part: trained[part] for part in ("validation", "test", "trust") if part in trained}
+    scores = {part: trained[part] for part in ("validation", "test", "trust", "units") if part in trained}
     scores["test"].pop("subgroups", None)  # they name clinics, and a small one can reveal a diagnosis
     return scores | {"pruned": False, "difference": max(differences), "features": list(features)}
 
@@ -47,9 +47,11 @@ def describe_export(model: dict[str, Any], metrics: dict[str, Any]) -> ModelText
     source = (
         "A U-Net draws the structures in each scan" if model["working_pitch"] else "It draws no masks itself"
     )
+    units = metrics.get("units", {})
+    names = [metrics["titles"].measurement(name, units.get(name, "")) for name in metrics["features"]]
     return ModelText(
         "OCT scans by their measured structures",
-        [f"{source}. XGBoost classifies these measurements: {as_list(metrics['features'])}."],
+        [f"{source}. XGBoost classifies these measurements: {as_list(names)}."],
         ["if its pitch or measurements are unlike those of the training scans"],
     )
 
