@@ -74,7 +74,8 @@ def page() -> str:
     blocks.append(
         "`audit` and `evaluate` take the `data` settings for tables, and `evaluate` those of `report`.\n"
         "`predict` takes `data.id_column`, `data.sheet`, `data.encoding`, `data.where`, "
-        "`data.lesion_column` and `data.patient_column`. It and `evaluate` take `data.per` and `prevalence`.\n"
+        "`data.lesion_column` and `data.patient_column`.\n"
+        "`predict` and `evaluate` take `data.per` and `prevalence`.\n"
         "An OCT model also takes `oct.axial_pitch` and `oct.lateral_pitch`.\n"
     )
     return "\n".join(blocks)

@@ -11,11 +11,14 @@ from distlesion.ensemble.trust import Trust
 MALIGNANT, BENIGN = "malignant", "benign"
 
 
-def class_shares(prevalence: Mapping[str, float], classes: Sequence[str], trust: Trust) -> np.ndarray | None:
+def class_shares(
+    prevalence: Mapping[str, float], classes: Sequence[str], trust: Trust, counts: Mapping[str, int]
+) -> np.ndarray | None:
     """Each class's share under the setting `prevalence`, or None if that is empty.
 
     A key is a class or, for those of its classes that have no key, `malignant` or `benign`. If the keys cover
-    every class, their values may be counts. If not, the other classes divide the remainder equally.
+    every class, their values may be counts. Classes without a key of their own divide what is left for them
+    in the proportions of `counts`, the training images.
     """
     if not prevalence:
         return None
@@ -30,6 +33,7 @@ def class_shares(prevalence: Mapping[str, float], classes: Sequence[str], trust:
             raise UserError(f"prevalence: {key} cannot be {value}; give a share or a count of 0 or more.")
         given[name] = value
     shares = np.array([given.get(name, np.nan) for name in classes], float)
+    sizes = np.array([counts.get(name, 1) for name in classes])
     serious = np.isin(classes, trust.must_not_miss(classes))
     for name, members in ((MALIGNANT, serious), (BENIGN, ~serious)):
         if name in given and name not in classes:
@@ -37,23 +41,23 @@ def class_shares(prevalence: Mapping[str, float], classes: Sequence[str], trust:
                 raise UserError(
                     f"prevalence names {name}, but no class is known to be that; name the classes."
                 )
-            _divide(shares, members, given[name], f"{name}={given[name]:g}")
+            _divide(shares, sizes, members, given[name], f"{name}={given[name]:g}")
     if np.isnan(shares).any():
-        _divide(shares, np.ones(len(classes), bool), 1, "1")
+        _divide(shares, sizes, np.ones(len(classes), bool), 1, "1")
     if np.count_nonzero(shares) < 2:
         raise UserError("prevalence leaves fewer than two classes possible; give more of them a share.")
     return shares / shares.sum()
 
 
-def _divide(shares: np.ndarray, among: np.ndarray, total: float, name: str) -> None:
-    """Those that have no share yet get equal parts of what the others leave of `total`."""
+def _divide(shares: np.ndarray, sizes: np.ndarray, among: np.ndarray, total: float, name: str) -> None:
+    """Those that have no share yet divide what the others leave of `total`."""
     unnamed, taken = among & np.isnan(shares), np.nansum(shares[among])
     if (taken > total if unnamed.any() else taken != total) and not math.isclose(taken, total):
         raise UserError(
             f"prevalence gives {taken:g} to classes that must share {name}; write 0.02 for 2%, "
             "or give every class its own count."
         )
-    shares[unnamed] = max(total - taken, 0) / max(unnamed.sum(), 1)
+    shares[unnamed] = max(total - taken, 0) * sizes[unnamed] / sizes[unnamed].sum()
 
 
 def reweight(probabilities: np.ndarray, shares: np.ndarray | None) -> np.ndarray:

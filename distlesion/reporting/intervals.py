@@ -32,9 +32,9 @@ class Bootstrap:
         worst, best = (0, 1) if values.dtype == bool else (values.min(), values.max())
         return self._mean_of_strata(values, np.ones((len(values), 1)), worst, best)
 
-    def share(self, values: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """As `mean`, of values from 0 to 1 and over the rows `among`."""
-        return self._mean_of_strata(values, among[:, None], 0, 1)
+    def share(self, values: np.ndarray, *among: np.ndarray) -> np.ndarray:
+        """As `mean`, of values from 0 to 1 and over the rows `among`. Several such sets count equally."""
+        return self._mean_of_strata(values, np.column_stack(among), 0, 1)
 
     def balanced_accuracy(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """First as it was observed, and then in each draw. Rows of a single class give NaN."""

@@ -50,8 +50,8 @@ def auc_draws(risk: np.ndarray, cases: np.ndarray, bootstrap: Bootstrap) -> np.n
         return (ranked.searchsorted(these, "left") + ranked.searchsorted(these, "right")) / (2 * len(those))
 
     right = np.where(cases, above(risk, risk[~cases]), 1 - above(risk, risk[cases]))
-    of_cases, of_others = bootstrap.share(right, cases), bootstrap.share(right, ~cases)
-    return (of_cases + of_others - of_cases[0]).clip(0, 1)
+    means = bootstrap.share(right, cases, ~cases)
+    return (2 * means - means[0]).clip(0, 1)  # either kind's mean is the AUC, and their errors add up
 
 
 def _score_rule(
@@ -96,7 +96,7 @@ def _inverse(share: Score) -> Score:
 def malignancy_rows(figures: Score) -> Iterator[dict[str, Any]]:
     if not figures:
         return
-    scores = [(None, "auc", figures["auc"])]
+    scores: list[tuple[str | None, str, Score]] = [(None, "auc", figures["auc"])]
     scores += [(rule, name, figures[rule][name]) for rule in RULES if figures[rule] for name in SCORES]
     for rule, name, own in scores:
         yield {

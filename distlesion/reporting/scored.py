@@ -1,7 +1,8 @@
 """A model's predictions beside the truth: what every report is made from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class Scored:
     data: Sequence[str | Path] = ()  # the folders and tables that the samples were read from
     shares: np.ndarray | None = None  # of the classes in a clinic, from the setting `prevalence`
     threshold: float | None = None  # the setting `report.threshold`
+    further: Mapping[str, Sequence[Sample]] = field(default_factory=dict)  # see `further_images`
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -51,3 +53,11 @@ class Scored:
     def referred(self) -> np.ndarray | None:
         reasons = self.predictions.referrals
         return np.array([is_referred(own) for own in reasons]) if reasons else None
+
+
+def further_images(samples: Sequence[Sample], lesions: Mapping[str, str]) -> dict[str, list[Sample]]:
+    """For each image, the others of its lesion. `lesions` is by image, and empty if the rows are images."""
+    own = defaultdict(list)
+    for sample in (sample for sample in samples if sample.image in lesions):
+        own[lesions[sample.image]].append(sample)
+    return {one.image: [s for s in each if s is not one] for each in own.values() for one in each}

@@ -138,6 +138,10 @@ class RunFolder:
         """The readable names of the model's classes and measurements."""
         return Titles(self.read_facts().get("titles", {}))
 
+    def read_counts(self) -> dict[str, int]:
+        """The number of training images of each class."""
+        return self.read_facts().get("counts", {}).get("train", {})
+
     def read_inputs(self) -> dict[str, str | None]:
         return _read_if_there(self.inputs)
 

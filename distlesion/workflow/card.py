@@ -110,9 +110,7 @@ def _scores(metrics: Json, trust: Trust, titles: Titles) -> list[str]:
     note = "In brackets are 95% intervals from a bootstrap over groups. Validation rows helped to make "
     note += "the model, so their scores are optimistic."
     if trust.per == "lesion":
-        note += (
-            " Each lesion counts once, by the mean over its images. For that, `predict` needs its id."
-        )
+        note += " Each lesion counts once, by the mean over its images. For that, `predict` needs its id."
     if not metrics["pruned"]:
         note += " Nothing was pruned, so these are the run's scores too."
     elif metrics["run"]["folds"] > 1:

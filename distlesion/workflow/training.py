@@ -43,7 +43,7 @@ def train_run(
             fetch_weights(command, command.specs)
         data = open_data(command)
         Titles().with_setting(config.titles, [*data.dataset.split.classes, *command.config.columns])
-        class_shares(config.prevalence, data.dataset.split.classes, Trust(watched=config.refer.classes))
+        class_shares(config.prevalence, data.dataset.split.classes, Trust(watched=config.refer.classes), {})
         plan = plan_run(command, data)
         text = plan.describe() + data.plan_text
         if dry_run:

@@ -64,11 +64,11 @@ def _data(config: LesionConfig, specs: Sequence[ClassifierSpec], metrics: Mappin
     train, held, test = (sum(run["counts"][part].values()) for part in ("train", "validation", "test"))
     parts = f"{train:,} training, {held:,} validation and {test:,} test images"
     split = {
-        "grouped": f"They were split at random, stratified by class and with each group whole, into {parts}.",
+        "grouped": f"A random split, stratified by class and with each group whole, gave {parts}.",
         "paper": f"Validation and test images were drawn from lesions with one image, which gave {parts}.",
         "supplied": "The split came with the data, and any part that it lacked was drawn from its training "
         f"images: {parts}.",
-        "kfold": f"Of them, {test:,} were held out for testing, and the other {held:,} formed "
+        "kfold": f"Of the images, {test:,} were held out for testing, and the other {held:,} formed "
         f"{run['folds']} folds, stratified by class and with each group whole.",
     }[run["protocol"]]
     steps = {

@@ -11,7 +11,7 @@ from distlesion.core.errors import UserError
 from distlesion.core.files import read_csv, write_csv
 from distlesion.data.diagnoses import CHALLENGE_CLASSES
 from distlesion.ensemble.predictions import Predictions
-from distlesion.inference.submission import is_submission, submission_columns, write_submission
+from distlesion.inference.submission import FORMATS, is_submission, submission_columns, write_submission
 from distlesion.reporting.metrics import measure
 
 HAM = ["akiec", "bcc", "bkl", "df", "mel", "nv", "vasc"]
@@ -51,6 +51,34 @@ def test_only_the_predicted_class_is_above_a_half(written):
 def test_classes_with_one_column_add_up(written):
     [row] = written(["AK", "NV", "SCC"], [[0.3, 0.4, 0.3]], "isic2018")
     assert (row["AKIEC"], row["NV"], len(row)) == (0.6, 0.4, 7)
+
+
+def test_milk10k_has_its_own_columns():
+    assert list(submission_columns(FORMATS["milk10k"], "milk10k").values()) == list(FORMATS["milk10k"])
+    assert submission_columns(["ak", "scc", "ben_oth"], "milk10k") == {
+        "ak": "AKIEC",
+        "scc": "SCCKA",
+        "ben_oth": "BEN_OTH",
+    }
+
+
+def test_milk10ks_values_above_a_half_give_the_best_f1_and_keep_the_order(tmp_path):
+    random, names = np.random.default_rng(0), [f"IL_{n}" for n in range(2000)]
+    exact = random.dirichlet([3, 1, 0.2], len(names))
+    truth = np.array([random.multinomial(1, row) for row in exact], bool)
+    errors = [None] * (len(names) - 1) + ["empty file"]
+    write_submission(
+        tmp_path / "s.csv", Predictions(names, ["bcc", "nv", "mel"], exact, errors, lesions=names), "milk10k"
+    )
+    *rows, unreadable = read_csv(tmp_path / "s.csv")
+    assert set(unreadable.values()) == {names[-1], "0.0"} and {row["DF"] for row in rows} == {"0.0"}
+    assert is_submission((tmp_path / "s.csv").read_bytes())
+    for name, given, cases in zip(("BCC", "NV", "MEL"), exact[:-1].T, truth[:-1].T, strict=True):
+        values = np.array([float(row[name]) for row in rows])
+        yes = np.array([values > 0.5, *(given > cut for cut in np.linspace(0, 1, 50))])
+        ours, *others = 2 * (yes & cases).sum(1) / (yes.sum(1) + cases.sum())
+        assert ours > max(others) - 0.03
+        assert (np.diff(values[given.argsort()]) >= 0).all()
 
 
 def test_namesakes_are_refused(written):
