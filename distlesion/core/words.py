@@ -36,6 +36,11 @@ def size_of(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
 
 
+def percent(value: float | None, digits: int = 1) -> str:
+    """Two routes to one figure may differ in their last bit, which must not round 86.25 both ways."""
+    return "\N{EN DASH}" if value is None else f"{round(value, 10):.{digits}%}"
+
+
 def points(difference: float) -> str:
     return f"{100 * difference:.1f} points" if difference >= 0.0005 else "under 0.1 points"
 

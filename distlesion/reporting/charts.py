@@ -153,12 +153,13 @@ def nth_style(index: int) -> Row:
 def confusion_chart(table: Sequence[Sequence[int]], classes: Sequence[str], titles: Titles) -> Chart:
     counts, count = np.array(table), len(classes)
     shares = counts / counts.sum(1, keepdims=True).clip(1)
-    cell = max(2 / count, 0.075 * len(str(counts.max())), 0.28)  # inches
-    sides = [
-        wrapped(titles.label(name), 28 if cell < 0.4 else 20, 2 if cell < 0.4 else 3) for name in classes
-    ]
+    sides = [wrapped(titles.label(name), 26) for name in classes]
     tops = [wrapped(titles.code(name) or titles.name(name), 20, 2) for name in classes]
-    side, top = (0.068 * max(len(line) for own in all for line in own.split("\n")) for all in (sides, tops))
+    # In inches: a cell holds its count and its label's lines.
+    cell = max(
+        2 / count, 0.075 * len(str(counts.max())), 0.28, *(0.12 * len(own.split("\n")) for own in sides)
+    )
+    side, top = (0.068 * max(map(len, "\n".join(labels).split("\n"))) for labels in (sides, tops))
     upright = top > cell
 
     def paint(figure: Figure) -> None:

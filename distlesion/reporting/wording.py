@@ -5,7 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from distlesion.core.words import TIE, counted, duration, listed, points, versus
+from distlesion.core.words import TIE, counted, duration, listed, percent, points, versus
 from distlesion.data.titles import Titles
 from distlesion.ensemble.trust import possible, reasons_in
 from distlesion.reporting.scope import describe_scope, scope_of
@@ -42,11 +42,6 @@ def reasons(referral: str, classes: Sequence[str], titles: Titles = Titles()) ->
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
-
-
-# Two routes to one figure may differ in their last bit, which would round 86.25 down here and up there.
-def percent(value: float | None, digits: int = 1) -> str:
-    return "\N{EN DASH}" if value is None else f"{round(value, 10):.{digits}%}"
 
 
 def decimal(value: float | None, digits: int = 3) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from distlesion.core.words import counted, versus
+from distlesion.core.words import counted, percent, versus
 from distlesion.data.splits import split_seed
 from distlesion.settings.schema import Config
 from distlesion.sweep.space import Space, Values, candidate, written
@@ -53,8 +53,9 @@ class Sweep:
             return "No trial beat the recipe's own settings, so best.yaml keeps them."
         if best.score is None or first.score is None:
             return f"Trial {best.number} was best. The recipe's own settings failed: {first.failure}."
-        lead = versus((round(best.score, 3) - round(first.score, 3)) or best.score - first.score)  # as shown
-        return f"Trial {best.number} was best, {lead} the recipe's own settings ({first.score:.1%})."
+        ours, theirs = (float(percent(trial.score)[:-1]) / 100 for trial in (best, first))  # as shown
+        lead = versus(ours - theirs or best.score - first.score)
+        return f"Trial {best.number} was best, {lead} the recipe's own settings ({percent(first.score)})."
 
     def shown(self, trial: Trial, key: str) -> str:
         values = self.own | trial.values
@@ -72,6 +73,6 @@ class Sweep:
 
     def describe(self) -> str:
         synthetic = " on synthetic data" if self.synthetic else ""
-        score = f"Validation balanced accuracy {self.best.score:.1%}{synthetic}. {self.verdict}"
+        score = f"Validation balanced accuracy {percent(self.best.score)}{synthetic}. {self.verdict}"
         values = [f"  {key}={written(value)}" for key, value in self.best.values.items()]
         return "\n".join([f"{self.counts}.", score, *values, OPTIMISTIC])

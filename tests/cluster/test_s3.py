@@ -138,6 +138,8 @@ def test_a_run_in_a_bucket_trains_resumes_predicts_and_evaluates(lesions, tmp_pa
     run = RunFolder(distlesion.train("demo", f"{data}/metadata.csv", out, settings).path)
     assert run.predictions.read_bytes() == (local / "predictions.csv").read_bytes()
     assert read_json(run.metrics)["heat"]["images"]
+    for name in ("figures/roc.svg", "tables/roc.csv", "tables/classes.tex"):
+        assert (run.path / name).read_bytes() == (local / name).read_bytes()
     assert main(["train", "demo", "--data", data, "--out", out, *settings]) == 0
     assert "nothing left to train" in capsys.readouterr().err
 

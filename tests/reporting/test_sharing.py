@@ -48,7 +48,9 @@ def run(clinic):
 
 
 def test_a_runs_cases_are_apart_from_its_report(run):
-    assert_shareable(run / "report.html")
+    # The charts are blank here, so their numbers and labels stand for them.
+    charted = [run / "tables" / f"{path.stem}.csv" for path in run.glob("figures/*")]
+    assert_shareable(run / "report.html", *charted, *run.glob("tables/*.tex"))
     report, cases = ((run / name).read_text() for name in ("report.html", "cases.html"))
     assert 'href="cases.html"' in report and "Files that cannot be used" in report
     for words in ("Patient data.", "data:image", 'class="heat-maps"', "Duplicates", f"{NAME}_2.jpg"):

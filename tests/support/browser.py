@@ -50,6 +50,20 @@ def visit(browser, url, width=1280):
     assert not faults
 
 
+def cut_off(page):
+    """Whatever is wider than its place, on a phone or on A4 paper."""
+    found = []
+    for media, width in (("screen", 390), ("print", 688)):
+        page.emulate_media(media=media)
+        page.set_viewport_size({"width": width, "height": 900})
+        found += page.evaluate(
+            "document.querySelectorAll('details').forEach(own => own.open = true),"
+            "[...document.querySelectorAll('html, .fit, .card, th, td')]"
+            ".filter(own => own.scrollWidth > own.clientWidth + 1).map(own => own.innerText.slice(0, 40))"
+        )
+    return found
+
+
 def broken_images(page):
     return page.evaluate(
         "Promise.allSettled([...document.images].map(image => image.decode()))"

@@ -108,7 +108,8 @@ def test_a_run_without_sketches_says_what_it_could_not_check(run, outside, tmp_p
 def test_pictures_can_be_left_out_of_the_cases(run, outside, tmp_path):
     for settings in ([], ["report.images=false"]):
         distlesion.evaluate(run, outside, tmp_path / "out", settings)
-        assert ("data:image" in (tmp_path / "out" / "cases.html").read_text()) == (not settings)
+        cases = (tmp_path / "out" / "cases.html").read_text()
+        assert ("data:image" in cases) == ("Heat map of the wrong answer" in cases) == (not settings)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,17 @@ def test_the_files_of_a_sweep(swept):
     page = (swept.path / "report.html").read_text()
     for text in (page, swept.describe()):
         assert "optimistic" in text and "synthetic" in text
-    assert "<svg" in page and "http://" not in page and "<script" not in page
+    assert "<svg" in page and 'href="http' not in page and "<script" not in page
+
+
+def test_a_sweeps_charts_are_saved_with_their_numbers(swept, lesions, tmp_path, drawn_charts):
+    run = tune(lesions, shutil.copytree(swept.path, tmp_path / "run")).path
+    assert {"learning", "train_lr", "train_balance"} <= {path.stem for path in run.glob("figures/*.pdf")}
+    scores = {
+        int(row["trial"]): row["validation_balanced_accuracy"]
+        for row in read_csv(run / "tables/train_lr.csv")
+    }
+    assert float(scores[swept.best.number]) == swept.best.score and len(scores) == 3
 
 
 def test_only_an_unfinished_sweep_starts_ray_early(swept, lesions, tmp_path, monkeypatch):
@@ -199,6 +209,7 @@ def test_an_oct_sweep_scores_what_train_would(tmp_path):
     settings = ["oct.features={x: null, y: null}", "oct.start=features", "oct.normal=a", "compute.ray=false"]
     settings += ["oct.boost.max_rounds=10", "tune.trials=4"]
     sweep = distlesion.tune("oct", table, tmp_path / "sweep", settings)
+    assert sweep.to_pandas().set_index("trial").loc[sweep.best.number, "score"] == sweep.best.score
     assert len(sweep.trials) == 4 and (sweep.path / "report.html").is_file()
     result = distlesion.train(sweep.path / "best.yaml", table, tmp_path / "run")
     assert result.metrics["cross_validation"]["balanced_accuracy"] == pytest.approx(sweep.best.score)

@@ -42,7 +42,7 @@ def _data(metrics: Mapping[str, Any], by_patient: bool) -> list[str]:
     split = {
         "supplied": "The split came with the data, and its training scans gave any part that it lacked:",
         "paper": "Validation and test scans were drawn from groups with one scan, which gave",
-    }.get(run["protocol"], "They were split at random, stratified by class and with each group whole, into")
+    }.get(run["protocol"], "A random split, stratified by class and with each group whole, gave")
     grouping = f"grouped by {'patient' if by_patient else 'patient where known'}"
     return [
         describe_data(metrics, sum(counts.values()), "scan", grouping),

@@ -25,6 +25,7 @@ from distlesion.inference.heat_maps import CANVAS, Cam
 from distlesion.inference.prediction import Predictor
 from distlesion.methods.lesion import explaining
 from distlesion.methods.lesion.heat_section import Case, draw_sample, summarise_heat
+from distlesion.methods.lesion.mistake_maps import NO_HEAT
 from distlesion.models.architecture import Architecture
 from distlesion.models.network import Network
 from tests.support.browser import broken_images, chromium, visit
@@ -210,6 +211,12 @@ def test_the_run_measures_the_ensemble_each_head_and_each_member(run):
     assert heat["masks"] == heat["images"] >= heat["ensemble"]["images"] >= 10
     share = heat["ensemble"]["heat"]
     assert 0 < share["low"] < share["value"] < share["high"] < 1
+
+
+def test_each_mistake_has_its_heat_map(run):
+    mistakes = (run / "cases.html").read_text().split('<section class="mistake">')[1:]
+    mapped = ['alt="Heat map of the wrong answer"' in own for own in mistakes]
+    assert any(mapped) and all(has or NO_HEAT in own for has, own in zip(mapped, mistakes, strict=True))
 
 
 def test_without_images_the_figures_stay_and_a_failure_costs_only_the_section(

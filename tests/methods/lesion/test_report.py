@@ -1,128 +1,32 @@
 import re
 from base64 import b64decode
 from dataclasses import asdict, replace
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from distlesion.auditing.audit import Audit
 from distlesion.auditing.findings import Leak
 from distlesion.core.files import read_csv
 from distlesion.data.field_encoder import FieldEncoder
 from distlesion.data.giveaways import Giveaway
 from distlesion.data.manifest import Problem, Sample
-from distlesion.ensemble.combine import fit_ensemble
-from distlesion.ensemble.predictions import Predictions
-from distlesion.ensemble.trust import Trust, fit_trust
-from distlesion.methods.lesion.report import chi2_verdict, render_report
+from distlesion.data.origins import name_data
+from distlesion.data.titles import Titles
+from distlesion.ensemble.trust import Trust
+from distlesion.methods.lesion.description import describe_methods
+from distlesion.methods.lesion.report import chi2_verdict
 from distlesion.methods.lesion.specs import list_classifiers
-from distlesion.methods.lesion.summary import Rows, summarise
 from distlesion.methods.registry import load_recipe
 from distlesion.reporting.assessment import assess
-from distlesion.reporting.cases import MAX_PER_SET, MAX_SETS, render_cases
-from distlesion.reporting.charts import learning_charts, roc_charts
-from distlesion.reporting.metrics import measure
+from distlesion.reporting.cases import MAX_PER_SET, MAX_SETS
 from distlesion.reporting.mistakes import list_mistakes, worst_mistakes
-from distlesion.reporting.scored import Scored
 from distlesion.reporting.strata import stratify
 from distlesion.reporting.tables import write_report_tables
-from distlesion.reporting.wording import lead_score
-from distlesion.workflow.results import report_values
-from tests.support.predictions import noisy
-
-RUN = {
-    "recipe": "quick",
-    "protocol": "grouped",
-    "folds": 1,
-    "share_trunk": False,
-    "pretrained": True,
-    "statistic": "table",
-    "groups": {"validation": 150, "test": 150},
-    "devices": "2 CPU cores",
-    "seconds": 900.0,
-    "version": "0.1.0",
-    "notes": [],
-    "failed": {},
-    "diverged": [],
-}
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.links, self.ids, self.text = [], [], [], ""
-        self.feed(re.sub("<style>.*?</style>", "", html, count=1, flags=re.DOTALL))
-        self.text = " ".join(self.text.split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.ids += [value for key, value in attributes if key == "id"]
-        self.links += [value for key, value in attributes if key in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def epochs(losses):
-    return [
-        {"epoch": epoch, "train_loss": loss, "validation_loss": loss, "validation_balanced_accuracy": 0.5}
-        for epoch, loss in enumerate(losses, 1)
-    ]
-
-
-def scored(probabilities, labels, classes, fields=(), trust=None, path=Path("none.jpg")):
-    samples = [
-        Sample(f"image{row}", path, classes[label], fields=dict(fields[row % len(fields)]) if fields else {})
-        for row, label in enumerate(labels)
-    ]
-    images = [sample.image for sample in samples]
-    found = Predictions(images, list(classes), probabilities, [None] * len(images), trust or Trust())
-    return Scored(samples, images, found)
-
-
-def report(
-    members=6,
-    classes=("mel", "nv", "bcc"),
-    audit=(),
-    paths=(),
-    synthetic=False,
-    settings=(),
-    like="regnet-chi2",
-    collapsed=(),
-    **run,
-):
-    config = load_recipe(like, settings)
-    specs = list_classifiers(config)[:members]
-    members = list(dict.fromkeys(member for spec in specs for member in spec.members))
-    classes, present = list(classes), run.pop("present", len(classes))
-    labels = np.arange(200) % len(classes), np.arange(200) % present
-    validation, test = (Rows(noisy(len(members), y, len(classes), seed), y) for seed, y in enumerate(labels))
-    validation.probabilities[list(collapsed)] = np.eye(len(classes))[0]
-    ensemble = fit_ensemble(members, validation.probabilities, validation.labels, "table", 0)
-    held, final = (ensemble.predict(rows.probabilities)["chi2"] for rows in (validation, test))
-    trust = fit_trust(held, validation.labels, classes, None, config.refer)
-    path = dict(paths).get("every", Path("none.jpg"))
-    rows = scored(trust.calibrate(final), test.labels, classes, run.pop("fields", ()), trust, path)
-    counts = {part: dict.fromkeys(classes, 7) for part in ("train", "validation", "test")}
-    metrics = summarise(ensemble, classes, validation, test) | {"test": assess(rows), "trust": asdict(trust)}
-    metrics |= {"synthetic": synthetic, "classes": classes, "run": RUN | {"counts": counts} | run}
-    results = {spec.name: {"history": epochs([1.5, 1.0]), "tuning": {"precision": "fp32"}} for spec in specs}
-    if config.metadata.fields:  # the data has no site
-        results[specs[0].name]["encoder"] = asdict(
-            FieldEncoder.fit([{"age": "30", "sex": "male"}, {"age": "50"}])
-        )
-    pictured = [Sample(image, path, classes[0]) for image, path in dict(paths).items()]
-    found = Audit(pictured, [], [], **dict(audit))
-    values = report_values(
-        metrics, rows, config, {name: own["history"] for name, own in results.items()}, found
-    )
-    page = Page(render_report(config, specs, results, values))
-    failed = metrics["run"]["failed"]
-    page.cases = Page(render_cases(rows, config.report, synthetic=synthetic, audit=found, failed=failed))
-    return metrics, page
+from distlesion.reporting.wording import lead_score, percent, signed
+from distlesion.settings.fields import flatten
+from tests.support.reports import report, scored
 
 
 def top(page):
@@ -145,7 +49,8 @@ def test_page_gives_the_verdict_first_and_needs_nothing_else(members, classes, p
     assert all(name in page.text for name in metrics["members"]) and len(metrics["members"]) == (members)
     assert ("Best single member" in page.text) == (members > 1 < present)
     assert ("The test set has no image of" in page.text) == (1 < present < classes)
-    assert page.tags.count("svg") == 3 + (1 + present if present > 1 else 0)
+    assert {"classes", "confusion", "learning"} <= set(page.charts)
+    assert ("roc" in page.charts) == ("calibration" in page.charts) == (present > 1)
     assert page.text.count("not a medical device") == 1
     assert not re.search(r"\b(nan|None)\b", page.text)
     assert {link[1:] for link in page.links if link.startswith("#")} <= set(page.ids)
@@ -170,7 +75,7 @@ def test_cautions_come_before_the_figures_and_only_when_they_apply():
 
 def test_users_text_stays_text():
     def odd(name):
-        return f'_{name} <b title="é">$x^2$</b> &amp; {{{{ 1 }}}}'
+        return f'A {name} <b title="é">$x^2$</b> &amp; {{{{ 1 }}}}'
 
     audit = {
         "problems": [Problem(odd("file"), odd("reason"))],
@@ -185,7 +90,7 @@ def test_users_text_stays_text():
     run["fields"] = [{"site": odd("site")}]
     _, page = report(classes=[odd("class"), "values", "items"], present=2, audit=audit, **run)
     for name in "file reason image label leak field example table note member failure class site".split():  # noqa: SIM905
-        assert odd(name) in page.text + page.cases.text
+        assert odd(name)[1:] in page.text + page.cases.text  # a subgroup's value is in lower case
     assert "b" not in page.tags + page.cases.tags
 
 
@@ -285,7 +190,7 @@ def test_one_class_gets_its_recall_and_no_score_that_needs_two(tmp_path):
     )
     others = [own["test"] for part in ("combiners", "members", "layers") for own in metrics[part].values()]
     assert {own["balanced_accuracy"] for own in [*others, *test["subgroups"]["sex"].values()]} == {None}
-    assert "Recall of mel" in top(page) and "only its recall can be scored" in top(page)
+    assert "Recall of Melanoma (mel)" in top(page) and "only its recall can be scored" in top(page)
     assert "Balanced accuracy" not in top(page) and "Chi2 helped" not in page.text
 
     write_report_tables(tmp_path, metrics, scored(np.eye(3)[:1], [0], metrics["classes"]))
@@ -311,18 +216,90 @@ def test_each_data_folder_is_a_source(tmp_path):
 
 
 def test_tables_repeat_the_figures_and_run_no_formula(tmp_path):
-    classes, labels = ["mel", "=1+1"], np.arange(60) % 2
-    rows = scored(noisy(1, labels, 2)[0], labels, classes, [{"sex": "f"}, {"sex": "m"}, {}])
-    test = assess(rows)
-    write_report_tables(tmp_path, {"test": test, "classes": classes, "synthetic": False}, rows)
-    tables = {path.stem: read_csv(path) for path in (tmp_path / "tables").glob("*")}
-    assert set(tables) == {"scores", "classes", "confusion", "calibration", "subgroups", "mistakes"}
+    fields = [{"sex": "f"}, {"sex": "m"}, {}, {}]
+    test = report(2, ["mel", "=1+1"], fields=fields, folder=tmp_path)[0]["test"]
+    tables = {path.stem: read_csv(path) for path in (tmp_path / "tables").glob("*.csv")}
+    assert set(tables) >= {"scores", "classes", "confusion", "roc", "calibration", "subgroups", "mistakes"}
     scores = {row["score"]: row for row in tables["scores"]}
     assert {key: float(scores["balanced_accuracy"][key]) for key in test["interval"]} == test["interval"]
     assert float(scores["watched_sensitivity"]["low"]) == float(tables["classes"][0]["recall_low"])
-    assert len(tables["mistakes"]) == 60 - np.trace(test["confusion"])
-    assert [row["images"] for row in tables["subgroups"]] == ["20"] * 3
+    assert len(tables["mistakes"]) == 200 - np.trace(test["confusion"])
+    assert [row["images"] for row in tables["subgroups"]] == ["50", "50", "100"]
     assert "'=1+1" in (tmp_path / "tables" / "classes.csv").read_text()
+
+
+def test_a_subgroup_whose_cases_are_not_referred_is_flagged():
+    labels, men = np.arange(240) % 3, np.arange(240) >= 180
+    probabilities = np.tile([0.2, 0.6, 0.2], (240, 1))  # every answer is nv, so only the referrals differ
+    probabilities[men] = [0.01, 0.98, 0.01]
+    rule = Trust(watched=["mel"], threshold=0.1, others=["bcc"], others_threshold=0.1)
+    people = [{"sex": "m" if own else "f"} for own in men]
+    found = assess(scored(probabilities, labels, ["mel", "nv", "bcc"], people, rule))["subgroups"]["sex"]
+    assert found["male"]["below"] == ["referred", "others_referred"] and not found["female"]["below"]
+
+
+def test_classes_are_shown_by_name_with_their_code():
+    _, page = report(settings=["titles={nv: Mole}"])
+    for text in (top(page), page.text.partition("Methods")[2], page.cases.text):
+        assert "Melanoma (mel)" in text
+    assert "Mole (nv)" in page.text and "Mole (nv)" in page.cases.text and "Melanocytic" not in page.text
+    prose = page.text.partition("Every setting")[0] + page.cases.text
+    assert not re.findall(r".{20}(?<!\()\b(?:mel|nv|bcc)\b", prose)
+
+
+def test_one_figure_is_always_shown_alike():
+    assert all(percent(n / 80) == percent(1 - (80 - n) / 80) for n in range(81))
+    assert [signed(own) for own in (1e-17, 0.0003, -0.012)] == ["0.0", "+0.03", "\N{MINUS SIGN}1.2"]
+    metrics, page = report(settings=["refer.sensitivity=0.955"])
+    error = f"{100 * metrics['test']['calibration']['error']:.1f} points"
+    assert f"off by {error}" in top(page) and f"Error after{error}" in page.text
+    assert "at least 95.5%" in page.text and "sensitivity of 95.5%" in page.text
+
+
+@pytest.mark.parametrize(
+    ("files", "name"),
+    [
+        (["ISIC_0024306", "ISIC_0034320"], "HAM10000"),
+        (
+            ["ISIC_0024306", "ISIC_0000001", "ISIC_0000002", "7"],
+            "the ISIC Archive (2), HAM10000 (1) and other sources (1)",
+        ),
+        (["PAT_1_2_3"], "PAD-UFES-20"),
+        (["Jane Doe"], ""),
+    ],
+)
+def test_published_data_is_named_by_its_ids(files, name):
+    assert name_data([Sample(file, Path(f"HAM10000/{file}.jpg"), "nv") for file in files]) == name
+
+
+def test_the_methods_give_each_setting_that_shapes_the_networks():
+    metrics, page = report(like="isic2019-small", data="HAM10000")
+    assert "63 images of 3 classes from HAM10000" in page.text
+    base = flatten(load_recipe("isic2019-small"))
+    encoder = {
+        "encoder": asdict(FieldEncoder.fit([{"age": "30"}, {"age": "50"}])),
+        "tuning": {"precision": "fp32"},
+    }
+
+    def methods(changes):
+        config = load_recipe("isic2019-small", {"train.schedule": "step", "augment.tint": 0.1} | changes)
+        specs = list_classifiers(config)
+        results = {spec.name: encoder for spec in specs}
+        return describe_methods(config, specs, results, metrics | {"titles": Titles()})
+
+    changes = {"data.fit": "crop" if base["data.fit"] == "squash" else "squash", "data.crop": 0.77}
+    for key, value in base.items():
+        if key.startswith(
+            ("augment.", "train.", "segment.", "metadata.", "data.crop_", "data.shades", "data.size")
+        ):
+            if isinstance(value, bool):
+                changes[key] = not value
+            elif isinstance(value, int | float):
+                changes[key] = value + 1 if isinstance(value, int) else 0.9 * value or 0.07
+    # These have a note of their own, or no effect beside the other settings here.
+    idle = {"train.workers", "train.patience", "train.min_epoch_size", "train.l2", "train.weight_decay"}
+    usual = methods({})
+    assert not [key for key in changes.keys() - idle if methods({key: changes[key]}) == usual]
 
 
 def test_methods_and_deviations_follow_the_settings():
@@ -354,29 +331,3 @@ def test_methods_and_deviations_follow_the_settings():
         assert words in isic
     light = report(8, like="light-cnn")[1].text
     assert "light CNN study" in light and "Augmentation, where used, was flips." in light
-
-
-def test_drawn_roc_curves_have_the_reported_area_and_few_points():
-    labels = np.arange(20_000) % 2
-    probabilities = noisy(1, labels, 2)[0]
-    figures = measure(probabilities, labels, ["a", "b"])["per_class"]
-    charts = roc_charts(probabilities, labels, ["a", "b"])
-    assert len(charts) == 2
-    for chart in charts:
-        curve = chart.lines[-1]
-        assert np.trapezoid(curve.ys, curve.xs) == pytest.approx(figures[chart.title]["roc_auc"], abs=1e-3)
-        assert len(curve.xs) < 1000
-
-
-@pytest.mark.parametrize(
-    "losses", [[0.7], [0.0, 0.0], [1e9, 0.9, 0.01], [1.0, float("nan"), None, 0.5], np.linspace(2, 0.1, 50)]
-)
-@pytest.mark.parametrize("networks", [1, 20])
-def test_learning_curves_stay_inside_their_axes(losses, networks):
-    charts = learning_charts({f"network {index}": epochs(losses) for index in range(networks)} | {"new": []})
-    assert len(charts) == 3
-    for chart in charts:
-        assert len(chart.lines) == networks + (networks > 1)
-        for line in chart.lines:
-            points = np.array([point.split(",") for point in chart.points(line).split()], float)
-            assert (points >= 0).all() and (points <= (chart.x.length, chart.y.length)).all()

@@ -30,7 +30,8 @@ from distlesion.models.architecture import Architecture
 from distlesion.models.network import Network, empty_network
 from distlesion.models.views import take_view
 from distlesion.runs.folder import RunFolder
-from tests.methods.lesion.test_report import Page
+from tests.support.browser import chromium, cut_off, visit
+from tests.support.reports import Page
 
 TINY = {
     "compute.ray": False,
@@ -176,6 +177,12 @@ def test_every_model_is_compared_in_the_metrics_tables_and_report(finished):
     weights = finished.metrics["layers"]["proposed_cnn"]["inputs"].values()
     assert "proposed_cnn " + " ".join(f"{weight:.1%}" for weight in weights) in page.text
     assert {path.suffix for path in (run / "shallow").rglob("*") if path.is_file()} == {".arrow", ".json"}
+
+
+def test_the_studys_tables_fit_a_phone_and_a_sheet_of_paper(finished):
+    with chromium() as browser, visit(browser, (finished.path / "report.html").as_uri()) as page:
+        assert not cut_off(page)
+    assert len(read_csv(finished.path / "tables/study.csv")) == len(finished.metrics["study"]["results"])
 
 
 def test_only_what_a_changed_setting_touches_is_fitted_again(lesions, finished, copy, fitted):

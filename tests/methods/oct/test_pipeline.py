@@ -227,7 +227,7 @@ def test_ray_gives_the_run_of_one_process(data, trained, tmp_path, shared_ray):
 def test_the_report_says_what_ran(trained):
     page = (trained.path / "report.html").read_text()
     for words in (
-        "Validation Dice",
+        "Stratum corneum thickness (\N{MICRO SIGN}m)",
         "36 synthetic scans of 2 classes, grouped by patient.",
         "1 epoch in batches of 8 random crops of 48x16 px, in fp32",
         "<code>oct.unet.depth</code>",
@@ -237,7 +237,21 @@ def test_the_report_says_what_ran(trained):
     assert "xgboost-ray" not in page
 
 
-def test_a_small_table_claims_no_more_than_it_shows(tmp_path, capsys):
+def test_scores_have_intervals_and_mistakes_show_their_scans(trained, tmp_path):
+    own = trained.metrics["versus_normal"][NAME]["test"]["interval"]
+    assert (
+        f"({100 * own['low']:.1f} to {100 * own['high']:.1f})"
+        in (trained.path / "tables/versus.tex").read_text()
+    )
+    swapped = {"data.label_map": {"Normal": NAME, NAME: "Normal"}, "report.mistakes": 2}
+    distlesion.evaluate(
+        trained.path, write(tmp_path / "other", seed=3, patients=2), tmp_path / "out", swapped
+    )
+    mistakes = (tmp_path / "out/cases.html").read_text().partition('id="scans"')[0]
+    assert mistakes.count('alt="The scan"') == mistakes.count("Log-odds of") == 2
+
+
+def test_a_small_table_claims_no_more_than_it_shows(tmp_path, capsys, request):
     labels = ["normal"] * 10 + ["eczema"] * 10 + ["rare"]
     rows = "".join(f"{n},{label},{n},{'FM'[n % 2]}\n" for n, label in enumerate(labels))
     (table := tmp_path / "table.csv").write_text(f"id,diagnosis,depth,sex\n{rows}")
@@ -246,11 +260,13 @@ def test_a_small_table_claims_no_more_than_it_shows(tmp_path, capsys):
     assert result.metrics["versus_normal"]["rare"]["test"] is None  # it has no test scan
     assert result.metrics["test"]["subgroups"]["sex"]
     page = (result.path / "report.html").read_text()
-    assert "A table gave 1 feature: depth." in page and "Training ran" not in page
+    assert "A table gave 1 feature: Depth." in page and "Training ran" not in page
     assert "Test patients trained" not in page and "may be on both sides of the split" in page
     saved = (features := result.path / "features.csv").read_bytes()
     features.unlink()
+    request.getfixturevalue("drawn_charts")
     distlesion.train("oct", table, result.path, settings)
+    assert "Depth" in (result.path / "figures/shap_versus_1_eczema.svg").read_text()
     assert features.read_bytes() == saved
     table.write_text("id,depth\nfull,1\nempty,\n")
     distlesion.predict(result.path, table, tmp_path / "out.csv")
