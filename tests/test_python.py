@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,11 @@ import distlesion
 from distlesion import UserError
 from distlesion.data.arrays import as_bytes
 from distlesion.data.images import decode
+from distlesion.data.in_memory import data_files
 from distlesion.data.profiles import rgb_profile
 from distlesion.inference.prediction import Predictor
+from distlesion.methods.oct.tables import read_rows
+from distlesion.settings.sources import ReaderSettings
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
 GREY = PIXELS[..., 0]
@@ -112,6 +116,14 @@ def test_a_loaded_model_needs_its_files_no_more_and_gives_each_note_once(release
         capsys.readouterr()
 
 
+def test_a_loaded_model_lends_no_network_to_a_pruned_copy_of_itself(released):
+    loaded = distlesion.load(released / "lesion-run")
+    whole = Predictor(loaded.folder).model
+    pruned = replace(whole, networks=[replace(own, views=1) for own in whole.networks])
+    found = [Predictor(loaded.folder, model=own).predict([PIXELS]).probabilities for own in (pruned, None)]
+    assert np.abs(found[0] - found[1]).max() > 1e-5
+
+
 def test_the_package_imports_nothing_heavy_and_an_export_predicts_arrays_without_torch(released):
     script = f"""
 import sys, distlesion
@@ -177,6 +189,8 @@ def test_an_oct_model_takes_a_dataframe_of_features_and_its_figures_stay_a_dict(
     assert model.predict(rows).images == list(rows["image"])
     metrics = distlesion.evaluate(model, rows, released / "out")
     assert isinstance(metrics, dict) and metrics["test"]["images"] == len(rows)
+    with data_files(rows) as paths:  # pandas has turned the mark `true` into True
+        assert read_rows(paths, ReaderSettings()).synthetic
     assert yaml.safe_load(yaml.safe_dump(metrics)) == json.loads((released / "out/metrics.json").read_text())
     assert list(metrics.to_pandas("predictions")["label"]) == list(rows["label"])
 

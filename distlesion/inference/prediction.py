@@ -45,7 +45,9 @@ class Predictor:
         folder.keep("checksums", partial(verify, folder, self.model.checksums))
         self.classes, self.fields = self.model.classes, self.model.fields
         self.synthetic = self.model.synthetic
-        self._kept = folder.keep(("classifiers", self.settings.device), dict[str, tuple[Classify, int]])
+        self._kept: dict[str, tuple[Classify, int]] = {}
+        if model is None:  # another model of these networks may take other views
+            self._kept = folder.keep(("classifiers", self.settings.device), dict)
         self._turn = folder.keep("turn", threading.Lock)
 
     @classmethod

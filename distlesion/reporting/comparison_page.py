@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distlesion.core.words import counted, listed, points, versus
+from distlesion.core.words import counted, listed, points, some, versus
 from distlesion.data.titles import Titles
 from distlesion.reporting.charts import Estimate, Ranking, interval_chart, roc_chart
 from distlesion.reporting.comparison import RECALL, Answers
@@ -34,7 +34,7 @@ def describe_comparison(metrics: Metrics) -> str:
     lines = [f"{SCORES[lead]} on {counted(metrics['shared_rows'], f'shared {rows}')}:"]
     for name, own in metrics["results"].items():
         lines.append(f"  {name}  {percent(own['scores'][lead]['value']):>6}  {own['folder']}")
-    differing = [f"They differ in {listed(list(metrics['settings']))}."] if metrics["settings"] else []
+    differing = [f"They differ in {some(list(metrics['settings']), 8)}."] if metrics["settings"] else []
     return "\n".join([*lines, *_verdicts(metrics), *differing, *metrics["notes"]])
 
 
@@ -54,7 +54,7 @@ def _verdicts(metrics: Metrics) -> Iterator[str]:
         )
         if rival := own["against"]:
             named = f"that of {listed(rival)}" if rival[1:] else rival[0]
-            yield f"Their mean {_stands(own['differences'][lead], named)}"
+            yield f"Their mean {_stands(own['differences'][lead], named)} That is for these seeds alone."
 
 
 def _stands(difference: Mapping[str, float], rival: str) -> str:
@@ -147,7 +147,9 @@ def _difference_chart(metrics: Metrics, names: Mapping[str, str]) -> Chart:
     found = {name: metrics["results"][name]["differences"] for name in others}
     if len(others) <= MOST_PANELS:
         keys, labels, what = list(names), list(names.values()), "each score and each class's recall"
-        panels = {f"{name} less {first}": [Estimate(found[name].get(key)) for key in keys] for name in others}
+        panels = {
+            f"{name} minus {first}": [Estimate(found[name].get(key)) for key in keys] for name in others
+        }
     else:
         keys, labels, what = [lead], others, SCORES[lead].lower()
         panels = {f"Points above {first}": [Estimate(found[name][lead]) for name in others]}

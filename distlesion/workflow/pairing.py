@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -101,7 +102,7 @@ def check_apart(contenders: Sequence[Contender]) -> list[str]:
             if found := [n for n, (group, digest) in rows.items() if {digest, id_digest(n, group)} & seen]:
                 raise UserError(
                     f"{learner.folder.path} has learned from {len(found):,} of the {len(rows):,} test images "
-                    f"of {other.folder.path}, such as {found[0]}; {_SAME_SPLIT}"
+                    f"of {other.folder.path}, such as {found[0]}; {_remedy(learner, other)}"
                 )
         if not learner.provenance.learned:
             notes.append(f"{learner.name} keeps no digests, so it may have learned from these images.")
@@ -111,6 +112,13 @@ def check_apart(contenders: Sequence[Contender]) -> list[str]:
         if leaks and leaks.value and learner.provenance.kind == "run":
             notes.append(f"{learner.name} was trained with split.allow_leaks, so its scores may be too high.")
     return notes
+
+
+def _remedy(learner: Contender, other: Contender) -> str:
+    if learner.provenance.kind != "run" or other.provenance.kind == "run":
+        return _SAME_SPLIT
+    data = shlex.join([str(learner.folder.splits), "data.images=FOLDER", "data.where={split: test}"])
+    return f"evaluate that model on the run's test rows alone, by giving {data} as the data."
 
 
 def _copies(learner: RunFolder, digests: set[str]) -> tuple[set[str], bool]:

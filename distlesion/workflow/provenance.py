@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 FILE = "provenance.json"
 _SAME_ANSWERS = re.compile(r"report\.|titles|device|batch_size")  # these change only pages or speed
+_UNUSED = re.compile(r"tune\.|wandb\.|per_backbone")
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def provenance_of(model: RunFolder, schema: type[Config]) -> Provenance:
     if model.origin.is_file():
         settings["first model"] = Setting(f"digest {digest_of(read_json(model.origin))[:8]}")
     with suppress(UserError):
-        settings |= _settings(saved_config(model, schema))
+        settings |= _trained_with(saved_config(model, schema))
     return Provenance(
         "export" if isinstance(model, ExportFolder) else "run",
         recipe_title(facts.get("recipe", "")),
@@ -73,6 +74,19 @@ def provenance_of(model: RunFolder, schema: type[Config]) -> Provenance:
         sorted({id_digest(row.image, row.group) for row in learned}),
         {row.image: [row.group, row.sha256] for row in model.read_split().part("test")},
     )
+
+
+def _trained_with(config: Config) -> dict[str, Setting]:
+    """A setting that `per_backbone` overrides has the backbones' values, which are the ones that counted."""
+    settings = {key: own for key, own in _settings(config).items() if not _UNUSED.match(key)}
+    for key in {key for own in config.per_backbone.values() for key in own}:
+        usual, names = settings[key].value, config.grid.backbones
+        values = [config.per_backbone.get(name, {}).get(key, usual) for name in names]
+        same = all(value == values[0] for value in values)
+        settings[key] = replace(
+            settings[key], value=values[0] if same else dict(zip(names, values, strict=True))
+        )
+    return settings
 
 
 def _settings(config: Any, prefix: str = "") -> dict[str, Setting]:

@@ -34,7 +34,9 @@ def test_a_model_predicts_the_same(released, method, kind):
 
 @pytest.mark.parametrize("method", DATA)
 def test_a_run_exports(released, method):
-    distlesion.export(released / f"{method}-run", released / "new", {"prune": False})
+    metrics = distlesion.export(released / f"{method}-run", released / "new", {"prune": False})
+    scores = metrics.to_pandas().set_index("score")["value"]
+    assert scores["balanced_accuracy"] == metrics["test"]["balanced_accuracy"]
     assert_predicts_as_released(released, method, released / "new")
 
 

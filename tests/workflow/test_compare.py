@@ -47,7 +47,8 @@ def rows_of(run):
 
 def test_two_runs_are_paired_by_content_and_the_report_names_no_path(run, tmp_path, capsys, drawn_charts):
     out = tmp_path / "out"
-    better = variant(run, "Jones", train={"epochs": 9}, data={"images": "/home/Jones"})
+    longer = {"test_efficientnet": {"train.epochs": 9}}
+    better = variant(run, "Jones", per_backbone=longer, data={"images": "/home/Jones"})
     assert cli.main(["compare", str(run), str(better), "--out", str(out)]) == 0
     metrics, own = (json.loads((folder / "metrics.json").read_text()) for folder in (out, run))
     first, second, rows = *metrics["results"].values(), rows_of(run)
@@ -130,6 +131,8 @@ def test_an_evaluation_knows_what_its_model_learned_even_in_resized_copies(relea
         return distlesion.evaluate(released / model, data, released / out, {"data.images": images})
 
     ours = evaluate("lesion-run", "ours")
+    with pytest.raises(UserError, match=r"lesion-run/splits\.csv data\.images=FOLDER"):
+        distlesion.compare([evaluate("lesion-export", "theirs", learned), run], released / "out")
     shutil.rmtree(run)
     for more, example in ((learned, learned["image"].item()), (learned.assign(image="larger"), "larger")):
         with pytest.raises(UserError, match=f"ours has learned from 1 of .* such as {example};"):

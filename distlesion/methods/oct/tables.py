@@ -70,7 +70,7 @@ def read_rows(data: Sequence[str | Path], settings: ReaderSettings) -> Manifest:
     manifest.notes[:0], manifest.doubts[:0] = notes, doubts
     homes = (source.path if source.folder else source.path.parent for source in sources)
     manifest.synthetic = any((home / SYNTHETIC_MARKER).is_file() for home in homes) or any(
-        row.fields.get(SYNTHETIC) == "true" for row in rows
+        row.fields.get(SYNTHETIC, "").lower() == "true" for row in rows
     )
     return manifest
 
