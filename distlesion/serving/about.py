@@ -18,6 +18,7 @@ LIMITATIONS = (
     "It knows only its own classes, and answers with one of them even for a condition that is none of them.",
     "Its scores come from the data that it learnt from. With other clinics, devices, skin types or ages, "
     "it may do much worse.",
+    "It does not always notice a wrong or poor picture.",
     "Its percentages treat all classes as equally common, so they overstate the chance of a rare one.",
 )
 
@@ -76,9 +77,9 @@ def _scores(test: Json, trust: Trust, titles: Titles) -> Iterator[Score]:
     referral = test.get("referral") or {}
     spans = {}
     if "others_sensitivity" in referral:  # version 0.4.0 scored a rule that no longer applies
-        for key, names in (("sensitivity", trust.watched), ("others_sensitivity", trust.others)):
-            spans[f"Referred, of all {listed([*map(titles.name, names)])}"] = names and referral[key]
-        spans["Not referred, of the other classes"] = trust.fitted and referral["specificity"]
+        spans[f"Referred, of all {listed([*map(titles.name, trust.watched)])}"] = referral["sensitivity"]
+        spans["Referred, of the other serious classes"] = referral["others_sensitivity"]
+        spans["Not referred, of the classes that need no referral"] = trust.fitted and referral["specificity"]
     spans["Right class, on average over the classes (balanced accuracy)"] = test["interval"]
     return (Score(title=title, **span) for title, span in spans.items() if span)
 
@@ -94,5 +95,3 @@ def _limitations(
         yield f"It was tested on fewer than {FEW} examples of {which}, so those scores are uncertain."
     if run["protocol"] == "paper":
         yield "It was tested only on lesions with one image, which makes its scores look better."
-    if trust.unfamiliar_above is None:
-        yield "It cannot tell when a picture is unlike those that it knows."

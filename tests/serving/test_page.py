@@ -1,6 +1,7 @@
 """The served page, used in a browser as a clinician would."""
 
 import base64
+import copy
 import re
 import zlib
 from dataclasses import replace
@@ -173,7 +174,7 @@ def test_nothing_is_lost_or_changed_by_accident(photos, photo, browser):
         assert page.input_value("[name=age]") == "" and not page.evaluate(WOULD_ASK)
 
 
-def test_answers_outlast_a_server_that_stops_and_returns_with_another_token(photos, photo, browser, tmp_path):
+def test_answers_outlast_a_server_that_returns_with_another_token_or_model(photos, photo, browser, tmp_path):
     first = running(photos, TOKEN)
     url = first.__enter__().base_url
     with visit(browser, str(url)) as page:
@@ -182,12 +183,12 @@ def test_answers_outlast_a_server_that_stops_and_returns_with_another_token(phot
                 page.fill("#token", token)
                 page.keyboard.press("Enter")
                 expect(page.get_by_text(message).first).to_be_visible()
-            (copy := tmp_path / FILE).write_bytes(photo.read_bytes())
-            drop(page, copy)
+            (moved := tmp_path / FILE).write_bytes(photo.read_bytes())
+            drop(page, moved)
             expect(used := page.locator(".used")).to_contain_text("No details")
         finally:
             first.__exit__(None, None, None)
-        copy.unlink()
+        moved.unlink()
         page.select_option("[name=sex]", "male")
         expect(page.locator(".status")).to_contain_text("The server does not answer")
         expect(used).to_contain_text("No details")
@@ -196,6 +197,17 @@ def test_answers_outlast_a_server_that_stops_and_returns_with_another_token(phot
             page.fill("#token", f"{TOKEN}-2")
             page.keyboard.press("Enter")
             expect(used).to_have_text("Sex: male")
+
+        # Another model, for which the field describes a lesion. The old answer stays under the old name.
+        other = copy.copy(photos)
+        other.model = photos.model.model_copy(deep=True)
+        other.model.about.name, other.model.inputs[1].of = "other", "lesion"
+        with running(other, None, url.port):
+            drop(page, photo)
+            expect(page.locator(".status").first).to_contain_text("the model that was served before")
+            page.locator(".card [name=sex]").last.select_option("female")
+            expect(used).to_have_text(["Sex: male", "Sex: female"])
+            expect(page.locator(".sheet footer")).to_contain_text(["Model marked-up-run", "Model other"])
         assert page.locator("figcaption").first.inner_text() == FILE and CLASS in page.inner_text(".shares")
         assert not page.locator("#planted").count() and not page.locator("#gate").is_visible()
 

@@ -23,6 +23,10 @@ from distlesion.serving.uploads import Refused, Upload
 from distlesion.settings.verbs import ServeConfig
 
 SIDE = 512
+FITTED_PER = {
+    "image": "Its thresholds and scores are for single photos, not for several together.",
+    "lesion": "Its thresholds and scores are for a lesion's photos together, not for one of them alone.",
+}
 DOUBTS = {
     UNFAMILIAR: "The picture is unlike those that the model knows. It may be another kind of picture, "
     "a poor one, or an unusual lesion."
@@ -51,6 +55,7 @@ class Photos:
             synthetic=predictor.synthetic,
             limits=limits,
         )
+        self.model.about.limitations.append(FITTED_PER[trust.per])
         # Loads the networks, so that a damaged one stops the command and not the first request.
         Image.new("RGB", (64, 64), "grey").save(blank := io.BytesIO(), "PNG")
         if error := predictor.predict([blank.getvalue()]).errors[0]:

@@ -93,6 +93,7 @@ export class Card {
   async ask() {
     this.#asking?.abort();
     const asking = (this.#asking = new AbortController());
+    let wrong = null; // a field that must be mended first
     this.trouble = "";
     this.draw();
     try {
@@ -107,14 +108,15 @@ export class Card {
       }
       for (const fields of [this.shared, this.fields]) fields.refuse(error.field, error.message);
       this.trouble = error.message;
-      this.wrong = error.control;
+      wrong = error.control;
       if (error.locked) this.reveal = false; // the token's form is in view
     }
     this.#asking = null;
     this.draw();
-    if (this.reveal && this.trouble && this.wrong) this.wrong.focus();
-    else if (this.reveal) this.node.scrollIntoView({ block: "start" });
-    this.reveal &&= Boolean(this.trouble);
+    const typing = !this.trouble && this.result && !this.current;
+    if (this.reveal && wrong) wrong.focus();
+    else if (this.reveal && !typing) this.node.scrollIntoView({ block: "start" });
+    this.reveal &&= !this.current;
   }
 
   async #answer(signal) {

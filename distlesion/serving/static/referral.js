@@ -26,7 +26,7 @@ export function referral(answer, model, parts) {
     return box(
       "refer", "Refer to a specialist", checks(answer, model),
       !suspected && `${model.titles[answer.prediction].name} is the most likely class. `
-        + "The model refers at a lower chance than that, so that few serious cases are missed.",
+        + "But a small chance of a serious one is enough to refer, so that few are missed.",
     );
   }
   if (!answer.referral) {
@@ -42,11 +42,15 @@ export function referral(answer, model, parts) {
 
 export function checks(answer, model) {
   const lines = answer.checks.toSorted((a, b) => b.refers - a.refers).map(({ classes, probability, threshold, refers }) => {
-    const names = classes.map((code) => model.titles[code].name).join(" + ");
+    const [first, ...rest] = classes.toSorted((a, b) => answer.probabilities[b] - answer.probabilities[a]).map((code) => model.titles[code].name);
+    const names = rest.length > 1 ? `${first} and ${rest.length} other classes together` : rest.length ? `${first} and ${rest[0]} together` : first;
     const [own, least] = [percent(probability), percent(threshold)];
     const place = probability >= threshold ? "which reaches" : own === least ? "just below" : "below";
-    const likeliest = refers && probability < threshold ? ", but it includes the most likely class" : "";
-    return element("li", refers ? "met" : "", element("span", "", `${names}: ${own}`), `, ${place} the threshold of ${least}${likeliest}.`);
+    const likeliest = refers && probability < threshold ? ". The most likely class is referred even so" : "";
+    return element(
+      "li", refers ? "met" : "", element("span", "", `${names}: ${own}`), `, ${place} the threshold of ${least}${likeliest}.`,
+      rest.length > 1 && element("p", "aside", `The others: ${rest.join("; ")}.`),
+    );
   });
   return lines.length > 0 && element("ul", "checks", ...lines);
 }
