@@ -46,7 +46,7 @@ def compare_results(
     for own in contenders:
         facts = {"kind": own.provenance.kind, "recipe": own.provenance.recipe, "per": own.per}
         figures["results"][own.name] |= facts | {"folder": str(own.folder.path), "test_rows": len(own.rows)}
-    metrics = figures | {
+    metrics: Metrics = figures | {
         "per": shared.per,
         "shared_rows": len(labels),
         "groups": len(set(shared.groups)),

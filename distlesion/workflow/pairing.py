@@ -167,7 +167,7 @@ def share_rows(contenders: Sequence[Contender]) -> Shared:
 
     per = "lesion" if all(own.per == "lesion" for own in contenders) else "image"
     notes = [] if pictures else ["Not every result has pictures, so rows are matched by id and patient."]
-    for own, taken, names in zip(contenders, rows, classes, strict=True):
+    for own, taken, joined in zip(contenders, rows, classes, strict=True):
         if left := len(own.rows) - len(set(taken)):
             notes.append(
                 f"{own.name} has {counted(left, f'test {own.per}')} more, which not all share, so its scores "
@@ -175,7 +175,7 @@ def share_rows(contenders: Sequence[Contender]) -> Shared:
             )
         if own.per != per:
             notes.append(f"{own.name} answers by lesion, and each answer counts once for each shared image.")
-        if renamed := [f"{old} as {new}" for old, new in names.items() if old.casefold() != new.casefold()]:
+        if renamed := [f"{old} as {new}" for old, new in joined.items() if old.casefold() != new.casefold()]:
             notes.append(f"{own.name} has other names for the same classes, and counts {', '.join(renamed)}.")
     return Shared(rows, [group_of[row] for row in range(len(shared))], classes, per, notes)
 

@@ -123,8 +123,8 @@ def read_provenance(folder: RunFolder) -> Provenance:
     """That of an evaluation."""
     with suppress(FileNotFoundError, AttributeError, KeyError, TypeError, UserError):
         if (saved := read_json(folder.path / FILE)).pop("of") == _stamp(folder):
-            settings = {key: Setting(**own) for key, own in saved["settings"].items()}
-            return Provenance(**saved | {"settings": settings})
+            saved["settings"] = {key: Setting(**own) for key, own in saved["settings"].items()}
+            return Provenance(**saved)
     raise UserError(
         f"{folder.path} does not record which images its model learned from, as it is unfinished or from an "
         "earlier version; run its `evaluate` command again."
