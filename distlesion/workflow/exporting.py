@@ -43,6 +43,8 @@ def export_run(method: Method, run: RunFolder, out: Path, config: ExportConfig) 
         metrics["run"] |= {
             name: trained[name] for name in ("titles", "data", "image_kind") if name in trained
         }
+        if adapted := read_json(run.metrics).get("adapted"):
+            metrics["adapted"] = {"first": adapted["first"]}
         write_json(export.metrics, metrics)
         write_text(export.card, render_card(saved, metrics, method))
         if config.digests and method.hashes_images(run):

@@ -101,6 +101,12 @@ def test_released_models_describe_themselves_and_take_other_names(released):
     ]
     with pytest.raises(distlesion.UserError, match=r"titles: 'mell' is no class .* did you mean mel"):
         service_of(export, titles={"mell": "Melanoma"})
+    metrics = read_json(export / "metrics.json") | {
+        "synthetic": False,
+        "adapted": {"first": {"data": "HAM10000"}},
+    }
+    write_json(export / "metrics.json", metrics)
+    assert service_of(export).model.about.learnt_from == "HAM10000, and was then adapted to 52 images"
     for damage in (lambda file: write_json(file, {"run": {}}), Path.unlink):
         damage(export / "metrics.json")
         about = service_of(export).model.about

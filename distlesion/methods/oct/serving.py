@@ -41,8 +41,7 @@ class Scans:
         self._extractor = model.extractor(folder, config.device)
         self._measure = self._extractor.load()
         oct, pitch = model.config.oct, asdict(pitch_for(model.config.oct, config.oct))
-        codes = [*model.classes, *oct.features, *oct.structures]
-        titles = folder.read_titles().with_setting(config.titles, codes)
+        titles = folder.read_titles().with_setting(config.titles, [*model.classes, *oct.features])
         takes = "OCT scans" if model.working_pitch else "measurements"
         if model.working_pitch:
             limits = limits.model_copy(update={"megapixels": min(limits.megapixels, MEGAPIXELS)})
@@ -70,7 +69,7 @@ class Scans:
             ),
             takes=takes,
             classes=model.classes,
-            titles=name_all(titles, codes),
+            titles=name_all(titles, [*model.classes, *oct.features, *oct.structures]),
             inputs=inputs,
             refers=model.reasons,
             doubts=DOUBTS,
