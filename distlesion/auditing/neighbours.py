@@ -46,5 +46,6 @@ def _features(asked: Sequence[SplitRow], among: Sequence[SplitRow]) -> dict[str,
         if len(embedded) >= EMBEDDED * len(digests):
             return {digest: np.frombuffer(vector, np.float16) for digest, vector in embedded.items()}
         thumbnails = known_thumbnails(digests, work)
-    vectors = colours(np.stack(list(thumbnails.values()))) if thumbnails else []
-    return dict(zip(thumbnails, vectors, strict=True))
+    if not thumbnails:
+        return {}
+    return dict(zip(thumbnails, colours(np.stack(list(thumbnails.values()))), strict=True))
