@@ -55,7 +55,7 @@ def fit_tables(page: str) -> str:
 
         return f'<div class="fit" style="--columns: {len(headings)}">{head}{end}{_ROW.sub(label, body)}'
 
-    return re.sub(r'<div class="(?:fit|scroll)">\s*(<table.*?</table>)', fit, page, flags=re.DOTALL)
+    return re.sub(r'<div class="fit">\s*(<table.*?</table>)', fit, page, flags=re.DOTALL)
 
 
 def latex_tables(page: str, synthetic: bool) -> dict[str, str]:
