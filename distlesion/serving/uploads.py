@@ -84,7 +84,7 @@ async def read_form(request: Request, model: Model) -> tuple[list[Upload], dict[
     if not parser.ended:  # the parser drops an unfinished last part without an error
         raise HTTPException(400, "The form is cut short; send it again.")
 
-    uploads, cells = [], dict[str, str]()
+    uploads, cells = list[Upload](), dict[str, str]()
     for name, value in form.multi_items():
         if isinstance(value, str):
             if name == IMAGES and value:
