@@ -167,9 +167,9 @@ def confusion_chart(table: Sequence[Sequence[int]], classes: Sequence[str], titl
         axes.pcolormesh(shares, cmap="Blues", vmin=-0.03, vmax=1, edgecolors="white", linewidth=0.5)
         for (row, column), own in np.ndenumerate(counts):
             if own:
-                style = {"ha": "center", "va": "center", "size": 7.5, "in_layout": False}
+                style: Row = {"ha": "center", "va": "center", "size": 7.5, "in_layout": False}
                 colour = "white" if shares[row, column] > 0.6 else "black"
-                axes.text(middles[column], middles[row], str(own), color=colour, **style)
+                axes.text(column + 0.5, row + 0.5, str(own), color=colour, **style)
         axes.set_xticks(middles, tops, rotation=90 * upright)
         axes.set_yticks(middles, sides)
         axes.set(ylim=(count, 0), xlabel="Predicted class", ylabel="True class")
@@ -195,7 +195,7 @@ def calibration_chart(calibration: Row) -> Chart:
         axes.plot([0, 1], [0, 1], **CHANCE)
         for (stage, own), style in zip(stages.items(), ((ORANGE, "s"), (BLUE, "o")), strict=True):
             if rescaled or own is calibration:
-                look = {"color": style[0], "marker": style[1], "clip_on": False}
+                look: Row = {"color": style[0], "marker": style[1], "clip_on": False}
                 [lines[f"{stage.title()} rescaling"]] = axes.plot(own["confidence"], own["accuracy"], **look)
         axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Probability given to the answer", ylabel="Right answers")
         as_percent(axes)

@@ -5,6 +5,7 @@ escaped, which leaves only the templates' own tags. A table may use colspan, and
 """
 
 import re
+import textwrap
 from dataclasses import dataclass
 
 from markupsafe import Markup, escape
@@ -67,37 +68,29 @@ def latex_tables(page: str, synthetic: bool) -> dict[str, str]:
 
 def _latex(name: str, caption: str, table: str) -> str:
     head, body = map(_rows, table.rpartition("</thead>")[::2])
-    fullest = max(body or head, key=len)
-    lines = [
-        r"% Needs \usepackage{booktabs,graphicx}",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{caption.translate(_LATEX)}}}",
-        rf"\label{{tab:{name}}}",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{''.join(('l' if own.left else 'r') * own.span for own in fullest)}}}",
-        r"\toprule",
-        *(_latex_row(row, heading=True) for row in head),
-        *([r"\midrule"] if head else []),
-        *map(_latex_row, body),
-        r"\bottomrule",
-        r"\end{tabular}}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    columns = "".join(("l" if own.left else "r") * own.span for own in max(body or head, key=len))
+    title = rf"\caption{{{caption.translate(_LATEX)}}}\label{{tab:{name}}}"
+    top = [r"\toprule", *(_latex_row(row, heading=True) for row in head), *([r"\midrule"] if head else [])]
+    rows = [*map(_latex_row, body), r"\bottomrule"]
+    if len(body) > 45 and len(columns) < 7:  # too long for a page; a wider one is shrunk anyway
+        lines = [rf"{{\footnotesize\begin{{longtable}}{{{columns}}}", rf"{title} \\", *top, r"\endfirsthead"]
+        lines += [*top, r"\endhead", *rows, r"\end{longtable}}"]
+    else:
+        shrunk = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+        lines = [r"\begin{table}", r"\centering", title, shrunk, rf"\begin{{tabular}}{{{columns}}}"]
+        lines += [*top, *rows, r"\end{tabular}}", r"\end{table}"]
+    return "\n".join([r"% Needs \usepackage{booktabs,graphicx,longtable}", *lines, ""])
 
 
 def _latex_row(row: list[Cell], heading: bool = False) -> str:
     def cell(own: Cell) -> str:
         text, side = own.text.translate(_LATEX), "l" if own.left else "r"
-        if heading and len(own.text) > 14 and own.span == 1:  # on two or more lines, to keep it narrow
-            lines = re.findall(r"\S.{0,13}(?= |$)|\S+", own.text)
-            text = rf"\shortstack[{side}]{{" + r"\\".join(line.translate(_LATEX) for line in lines) + "}"
-        elif len(row) == 1 and own.span > 1:
-            text = rf"\textbf{{{text}}}"
-        return (
-            rf"\multicolumn{{{own.span}}}{{{'c' if heading else side}}}{{{text}}}" if own.span > 1 else text
-        )
+        if own.span > 1:
+            content = text if heading or len(row) > 1 else rf"\textbf{{{text}}}"
+            return rf"\multicolumn{{{own.span}}}{{{'c' if heading else side}}}{{{content}}}"
+        lines = textwrap.wrap(own.text, 14 if heading else 40, break_long_words=False)  # to keep it narrow
+        stacked = r"\\".join(line.translate(_LATEX) for line in lines)
+        return rf"\shortstack[{side}]{{{stacked}}}" if len(lines) > 1 else text
 
     return " & ".join(map(cell, row)) + r" \\"
 

@@ -84,6 +84,11 @@ def test_latex_has_the_pages_figures_and_users_text_as_text(drawn):
     assert re.search(r"caption{a\\_b\.}.*\nc\\_d", latex_tables(page, False)["t"], re.DOTALL)
 
 
+def test_a_long_table_runs_over_several_pages():
+    page = f'<table data-name="t" aria-label="">{"<tr><th>a</th></tr>" * 100}</table>'
+    assert r"\begin{longtable}{l}" in latex_tables(page, False)["t"]
+
+
 def test_nothing_is_cut_off_on_a_phone_or_on_paper(drawn):
     with chromium() as browser, visit(browser, (drawn[0] / "report.html").as_uri()) as page:
         assert (

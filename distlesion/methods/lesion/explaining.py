@@ -84,7 +84,8 @@ def _explain_run(
         }
 
     def ask_ensemble(questions: list[Question]) -> np.ndarray:
-        return sum(outcome.weights[member] * member_planes(own) for member, own in ask(questions).items())
+        weighted = (outcome.weights[member] * member_planes(own) for member, own in ask(questions).items())
+        return np.asarray(sum(weighted))
 
     def picture(row: SplitRow) -> Image.Image:
         return photo(dataset.sources[row.image].file.read(), REPORT_SIDE, enlarge=False)

@@ -9,6 +9,7 @@ from distlesion.inference.explainer import Question
 from distlesion.reporting.cases import MISTAKE_SIDE, Evidence
 from distlesion.reporting.mistakes import Mistake
 
+KEY = "The heat runs from purple to yellow, its peak. No network saw the darkened parts."
 NO_HEAT = "No part of this image speaks for the predicted class, so there is no heat map."
 
 
@@ -35,4 +36,4 @@ def _painted(question: Question, planes: np.ndarray) -> Evidence:
     if not planes[0].any():
         return Evidence(note=NO_HEAT)
     picture = photo(question.read(), MISTAKE_SIDE, enlarge=False)
-    return Evidence({"Heat map of the wrong answer": data_uri(paint(picture, planes))})
+    return Evidence({"Heat map of the wrong answer": data_uri(paint(picture, planes))}, KEY)

@@ -57,7 +57,7 @@ def shap_chart(
     heights = [ROW * len(order) + 0.75, 1.65 if leading else 0.01]
 
     def paint(figure: Figure) -> None:
-        top, bottom = figure.subfigures(2, height_ratios=heights)
+        top, bottom = figure.subfigures(2, squeeze=False, height_ratios=heights)[:, 0]
         swarm = top.subplots()
         _beeswarm(swarm, values[:, order], found[:, order])
         swarm.set_yticks(range(len(order)), [wrapped(titles.name(features[n]), 24, 2) for n in order])
@@ -103,7 +103,7 @@ def _beeswarm(axes: Axes, values: np.ndarray, effects: np.ndarray) -> None:
     key = {"Low value": dots[0], "High": dots[4]} | (
         {} if np.isfinite(values).all() else {"Missing": dots[5]}
     )
-    place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
+    place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
     axes.legend(
         key.values(), key.keys(), ncols=3, handletextpad=0, columnspacing=0.5, markerscale=1.6, **place
     )
