@@ -52,6 +52,7 @@ def render_card(model: Json, metrics: Json, method: Method, titles: Titles | Non
         f"On generated inputs, its probabilities were within {TOLERANCE} of those of the same networks "
         f"in the run. The largest difference was {metrics['difference']:.1g}.",
         "## Data",
+        _first_model(metrics["adapted"]["first"]) if "adapted" in metrics else "",
         *_data(run, metrics["classes"], titles),
         "## Scores",
         *_scores(metrics, trust, titles),
@@ -65,6 +66,14 @@ def render_card(model: Json, metrics: Json, method: Method, titles: Titles | Non
 
 def _named(classes: Sequence[str], titles: Titles) -> str:
     return as_list(list(map(titles.label, classes)))
+
+
+def _first_model(first: Json) -> str:
+    source = as_text(first["data"] or "another data set")
+    return (
+        f"It has two sources. It began as a `{first['recipe']}` model, made from {first['images']:,} images "
+        f"of {source}, and was then adapted to the data below."
+    )
 
 
 def _data(run: Json, classes: Sequence[str], titles: Titles) -> list[str]:
