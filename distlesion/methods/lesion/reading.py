@@ -43,7 +43,8 @@ def read_photos(config: LesionConfig, paths: Paths) -> Callable[[Command[LesionC
         if first := open_first(config, command.run, specs):
             for note in first.describe(sorted({sample.label for sample in manifest.samples})):
                 command.display.say(note)
-        examine = preview if command.dry_run else partial(audit_and_split, first=first and first.folder)
+        split_data = partial(audit_and_split, first=first.folder if first else None)
+        examine = preview if command.dry_run else split_data
         audit, split = examine(manifest, config, command.run, command.display)
         dataset = gather_dataset(audit, split, config, command.display, command.dry_run)
         return RunData(

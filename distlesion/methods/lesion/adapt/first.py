@@ -1,6 +1,6 @@
 """The first model, and what an adapted run takes from it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -55,8 +55,9 @@ class FirstModel:
 
     def join(self, classes: Sequence[str]) -> dict[str, str]:
         """Maps each of these classes that the model knows to the model's name for it."""
-        joined, left = {}, list(self.model.classes)
-        for key in (str, str.casefold, _diagnosis):
+        joined, left = dict[str, str](), list(self.model.classes)
+        keys: tuple[Callable[[str], str], ...] = (str, str.casefold, _diagnosis)
+        for key in keys:
             waiting = [name for name in classes if name not in joined]
             for name in waiting:
                 alike = [[own for own in names if key(own) == key(name)] for names in (waiting, left)]

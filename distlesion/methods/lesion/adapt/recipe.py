@@ -5,15 +5,24 @@ from typing import Any
 from distlesion.core.errors import UserError
 from distlesion.inference.model import SavedModel, SavedNetwork
 from distlesion.methods.lesion.settings import LesionConfig
+from distlesion.models.families import trunk_lr_of
 from distlesion.models.network import empty_network
 from distlesion.runs.folder import RunFolder
 from distlesion.settings.reading import Settings
 from distlesion.settings.recipes import build_recipe
 
 FROZEN_STAGES = 3
+TRUNK_SHARE = 0.3  # of its family's rate. The heads learn faster, since they may have new classes
 DEFAULTS = {
     "augment": {"brightness": 0.1, "contrast": 0.15, "tint": 0.05},
-    "train": {"epochs": 3, "min_epoch_size": 600, "batch_size": 16, "lr": 0.0003, "weight_decay": 0.02},
+    "train": {
+        "epochs": 3,
+        "min_epoch_size": 400,
+        "max_epoch_size": 7200,
+        "batch_size": 16,
+        "lr": 0.0003,
+        "weight_decay": 0.02,
+    },
 }
 LIGHT = {"report.explained": 0, "compute.ray": False}
 
@@ -60,5 +69,6 @@ def _settings_of(saved: SavedNetwork) -> dict[str, Any]:
         "grid.head_width": own.head_width,
         "grid.shortcut": own.shortcut,
         "train.freeze": min(FROZEN_STAGES, len(empty_network(own).stages()) // 2 + 1),
+        "train.trunk_lr": round(TRUNK_SHARE * trunk_lr_of(own), 6),
         "ensemble.views": saved.views,
     }
