@@ -18,6 +18,9 @@ class Architecture:
     familiarity: bool = False  # whether it scores how unfamiliar an image is
     layout: str | None = None  # timm's config as JSON, for a backbone from the hub or a folder
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "heads", tuple(self.heads))  # JSON gives a list, which has no hash
+
     @classmethod
     def of(cls, config: Config, classes: int) -> "Architecture":
         """The architecture for a config that names one backbone."""

@@ -38,9 +38,9 @@ class FirstModel:
 
     def network_for(self, spec: ClassifierSpec) -> SavedNetwork:
         """Of several that fit, such as a member's folds, the one with most weight."""
-        wanted = spec.backbone, spec.config.grid.heads
+        wanted = spec.backbone, tuple(spec.config.grid.heads)
         fitting = [
-            n for n in self.model.networks if (n.architecture.backbone, [*n.architecture.heads]) == wanted
+            n for n in self.model.networks if (n.architecture.backbone, n.architecture.heads) == wanted
         ]
         if not fitting:
             names = listed([saved.name for saved in self.model.networks])
