@@ -68,18 +68,17 @@ def make_split(
 ) -> Split:
     """Split the samples, so that no group is divided and each part has about the same mix of classes.
 
-    The images in `learned`, which must be whole groups, are always training rows.
+    The images in `learned`, which must be whole groups, always train. They move no other image.
     """
-    free = np.array([sample.image not in learned for sample in samples])
     labels, group_of = np.array([sample.label for sample in samples]), np.array(groups)
     if any(sample.split for sample in samples):
         _check_supplied(samples, settings)
     if settings.protocol == "paper":
         parts = _paper_protocol(samples, labels, group_of, settings, seed)
-        parts[~free] = "train"
     else:
         parts = np.array([sample.split or "train" for sample in samples], dtype=object)
-        _take_missing_parts(parts, free, labels, group_of, settings, seed)
+        _take_missing_parts(parts, labels, group_of, settings, seed)
+    parts[[sample.image in learned for sample in samples]] = "train"
     folds: np.ndarray = np.full(len(samples), None)
     if settings.protocol == "kfold":
         rest = parts != "test"
@@ -168,17 +167,12 @@ def _check_supplied(samples: Sequence[Sample], settings: SplitConfig) -> None:
 
 
 def _take_missing_parts(
-    parts: np.ndarray,
-    free: np.ndarray,
-    labels: np.ndarray,
-    groups: np.ndarray,
-    settings: SplitConfig,
-    seed: int,
+    parts: np.ndarray, labels: np.ndarray, groups: np.ndarray, settings: SplitConfig, seed: int
 ) -> None:
     """Move training rows to validation and test, unless the user's own split already has that part."""
     validation = 0 if "validation" in parts or settings.protocol == "kfold" else settings.validation
     test = 0 if "test" in parts else settings.test
-    train = (parts == "train") & free
+    train = parts == "train"
     parts[train] = np.array(PARTS)[
         deal(labels[train], groups[train], [1 - validation - test, validation, test], seed)
     ]
