@@ -57,6 +57,7 @@ def interval_chart(
     Each panel has its axis's title, and an estimate for each label. `rows` replace the plain table of those.
     """
     shown, scale = [wrapped(label, 26) for label in labels], 100 if differences else 1
+    x_titles = {title: wrapped(title, max(12, 32 // len(panels))) for title in panels}
     heights = np.array([height_of([label]) + 0.06 for label in shown])
     places = np.cumsum(heights) - heights / 2
 
@@ -77,7 +78,7 @@ def interval_chart(
             else:
                 axes.set(xlim=(0, 1), xticks=np.linspace(0, 1, 5 if len(panels) == 1 else 3))
                 as_percent(axes, "x")
-            axes.set(ylim=(heights.sum(), 0), yticks=[], xlabel=wrapped(title, 32 // len(panels)))
+            axes.set(ylim=(heights.sum(), 0), yticks=[], xlabel=x_titles[title])
             axes.spines["left"].set_visible(False)
             axes.grid(axis="x")
         grid[0].set_yticks(places, shown)
@@ -89,7 +90,7 @@ def interval_chart(
         for title, estimates in panels.items()
         for label, own in zip(labels, estimates, strict=True)
     ]
-    height = heights.sum() + 0.35 + max(height_of([wrapped(title, 32 // len(panels))]) for title in panels)
+    height = heights.sum() + 0.35 + max(height_of([title]) for title in x_titles.values())
     return Chart(name, caption, plain if rows is None else rows, paint, height, 3.2 + 0.6 * len(panels))
 
 

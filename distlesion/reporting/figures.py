@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -80,6 +81,11 @@ def draw(chart: Chart, synthetic: bool) -> dict[str, bytes]:
             figure.savefig(file := io.BytesIO(), format=suffix, metadata=metadata)
             files[suffix] = file.getvalue()
         return files
+
+
+def file_stem(text: str) -> str:
+    """A chart's name that any file system, and LaTeX, can take."""
+    return re.sub(r"\W+", "_", text.lower(), flags=re.ASCII).strip("_")
 
 
 def wrapped(text: str, width: int, lines: int = 3) -> str:

@@ -34,6 +34,7 @@ def _environment(package: str) -> jinja2.Environment:
     )
     environment.filters |= {function.__name__: function for function in [*wording.FILTERS, recipe_title]}
     environment.filters |= {function.__name__: _with_titles(function) for function in wording.NAMING}
+    environment.tests["unfamiliar"] = wording.is_unfamiliar
     environment.globals |= {"version": VERSION, "titles": Titles(), "noun": "image"}
     return environment
 

@@ -53,13 +53,21 @@ def _subgroups(test: Row, titles: Titles) -> Chart | None:
         return Estimate(own[key], own["whole_set"], key in own["below"])
 
     panels = {"Recall" if test["scope"]["unscored"] else "Balanced accuracy": list(map(score, each.values()))}
-    if whole := test["referral"] and test["referral"]["sensitivity"]:
-        first, *more = test["watched"]["classes"]
-        panels["Referral sensitivity" if more else f"{titles.name(first)} referred"] = [
-            Estimate(own["accuracy"] and own["referred"], whole["value"], "referred" in own["below"])
-            for own in each.values()
-        ]
-    caption = "Subgroups, with 95% intervals. A tick marks the whole set's figure, and a triangle a flag."
+    referral, watched = test["referral"] or {}, test["watched"]["classes"] if test["watched"] else []
+    disease = titles.name(watched[0]) if len(watched) == 1 else "Cases"
+    for key, title, whole in (
+        ("referred", f"{disease} referred", referral.get("sensitivity")),
+        ("others_referred", "Other cases referred", referral.get("others_sensitivity")),
+    ):
+        if whole:
+            panels[title] = [
+                Estimate(own["accuracy"] and own[key], whole["value"], key in own["below"])
+                for own in each.values()
+            ]
+    caption = (
+        "Subgroups, with 95% intervals. A tick marks the whole set's figure, and a triangle a flag. "
+        "A gap means too few groups, or no cases."
+    )
     labels = [f"{sentence(field)}: {value}" for field, value in each]
     rows = [{"field": field, "value": value} | _subgroup(own) for (field, value), own in each.items()]
     return interval_chart("subgroups", caption, labels, panels, rows)

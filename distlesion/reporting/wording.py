@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from distlesion.core.words import TIE, counted, duration, listed, percent, points, versus
 from distlesion.data.titles import Titles
-from distlesion.ensemble.trust import possible, reasons_in
+from distlesion.ensemble.trust import UNFAMILIAR, possible, reasons_in
 from distlesion.reporting.scope import describe_scope, scope_of
 
 
@@ -40,12 +40,27 @@ def reasons(referral: str, classes: Sequence[str], titles: Titles = Titles()) ->
     return "; ".join(words.get(reason, reason) for reason in reasons_in(referral))
 
 
+def is_unfamiliar(referral: str | None) -> bool:
+    return UNFAMILIAR in reasons_in(referral)
+
+
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
 def decimal(value: float | None, digits: int = 3) -> str:
     return "\N{EN DASH}" if value is None else f"{round(value, 10):,.{digits}f}"
+
+
+def amount(value: float | None, digits: int = 3) -> str:
+    """A measurement. Values from 1 to 2 get one more digit, since undulations lie just above 1."""
+    if value is None:
+        return "\N{EN DASH}"
+    if abs(value) >= 10 ** (digits - 1) or value == round(value):
+        return f"{value:,.0f}"
+    if digits > 2 and 1 <= value < 2:
+        digits += 1
+    return f"{value:#.{digits}g}".rstrip(".")
 
 
 def setting_share(value: float) -> str:

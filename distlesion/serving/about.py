@@ -16,8 +16,8 @@ Json = dict[str, Any]
 FEW = 20  # with fewer test rows than this, a class's score says little
 LIMITATIONS = (
     "It knows only its own classes, and answers with one of them even for a condition that is none of them.",
-    "Its scores come from the data that it learnt from. With other clinics, devices, skin types or ages, "
-    "it may do much worse.",
+    "It was tested on data from the same source as it learnt from. With other clinics, devices, skin types "
+    "or ages, it may do much worse.",
     "It does not always notice a wrong or poor picture.",
     "Its percentages treat all classes as equally common, so they overstate the chance of a rare one.",
 )
@@ -77,9 +77,9 @@ def _scores(test: Json, trust: Trust, titles: Titles) -> Iterator[Score]:
     referral = test.get("referral") or {}
     spans = {}
     if "others_sensitivity" in referral:  # version 0.4.0 scored a rule that no longer applies
-        spans[f"Referred, of all {listed([*map(titles.name, trust.watched)])}"] = referral["sensitivity"]
-        spans["Referred, of the other serious classes"] = referral["others_sensitivity"]
-        spans["Not referred, of the classes that need no referral"] = trust.fitted and referral["specificity"]
+        for key, codes in (("sensitivity", trust.watched), ("others_sensitivity", trust.others)):
+            spans[f"Cases of {listed([*map(titles.name, codes)], 'or')} that it referred"] = referral[key]
+        spans["Of the other cases, those that it did not refer"] = trust.fitted and referral["specificity"]
     spans["Right class, on average over the classes (balanced accuracy)"] = test["interval"]
     return (Score(title=title, **span) for title, span in spans.items() if span)
 

@@ -163,6 +163,7 @@ def test_nothing_is_lost_or_changed_by_accident(photos, photo, browser):
         expect(page.locator("label:has([aria-invalid])")).to_contain_text("from 1 to 120")
         expect(page.locator(".status")).to_contain_text("from before your last change. Age: Give a number")
         expect(used).to_have_text("Age: 60 years")
+        assert "out of date" in page.text_content(".sheet h2")  # which is printed and saved
         assert page.evaluate(WOULD_ASK) and page.get_attribute("a[href=docs]", "target") == "_blank"
         for action in ("Remove Lesion 1", "Start a new patient"):
             press(page, action)

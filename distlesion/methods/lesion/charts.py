@@ -1,7 +1,10 @@
 """The charts that only this method has: Chi2 against its rivals, and the study."""
 
-from distlesion.reporting.charts import Estimate, interval_chart
-from distlesion.reporting.figures import Chart
+from dataclasses import replace
+
+from distlesion.data.titles import Titles
+from distlesion.reporting.charts import Estimate, confusion_chart, interval_chart
+from distlesion.reporting.figures import Chart, file_stem
 from distlesion.reporting.tables import Row
 
 COMBINERS = {  # each one's title, and how it works
@@ -35,6 +38,15 @@ def leads_chart(leads: Row) -> Chart:
         [COMBINERS[name][0] for name in names],
         {"Chi2's lead, points": [Estimate(leads[name]) for name in names]},
         differences=True,
+    )
+
+
+def study_confusion(result: Row, classes: list[str], titles: Titles) -> Chart:
+    model, condition = result["model"], result["condition"]
+    return replace(
+        confusion_chart(result["test"]["confusion"], classes, titles),
+        name=file_stem(f"confusion {model} {condition}"),
+        caption=f"{model_title(model, condition)}.",
     )
 
 

@@ -38,7 +38,7 @@ def describe_methods(
     """Paragraphs on the data, the networks, and the ensemble with its scoring."""
     paragraphs = (
         _data(config, specs, metrics),
-        _networks(config, specs, results, len(metrics["run"]["diverged"])),
+        [_first_model(metrics), *_networks(config, specs, results, len(metrics["run"]["diverged"]))],
         _ensemble(config, metrics),
     )
     return [" ".join(filter(None, sentences)) for sentences in paragraphs]
@@ -81,12 +81,20 @@ def _data(config: LesionConfig, specs: Sequence[ClassifierSpec], metrics: Mappin
     grouping = "grouped by lesion and patient where the data named them, and by duplicate pictures"
     return [
         describe_data(metrics, total, "image", grouping),
+        f"The pictures were {run['image_kind']}." if run.get("image_kind") else "",
         split,
         "" if run["protocol"] == "supplied" else f"The split's seed was {split_seed(config)}.",
         f"Images were {listed(taken)}." if (taken := [step for step, used in steps.items() if used]) else "",
         _segmenter(config) if segment.enabled else "",
         f"Each image was {_by_backbone(specs, _input)}.",
     ]
+
+
+def _first_model(metrics: Mapping[str, Any]) -> str:
+    if not (first := metrics.get("adapted", {}).get("first")):
+        return ""
+    source = f" from {first['data']}" if first["data"] else ""
+    return f"A first model, made from {counted(first['images'], 'image')}{source}, was adapted to this data."
 
 
 def _segmenter(config: LesionConfig) -> str:
@@ -134,14 +142,14 @@ def _networks(
     fields = sorted({name for encoder in encoders for name in encoder.names})
     conditions = [own.replace("-", " and ") for own in dict.fromkeys(spec.condition for spec in specs) if own]
     augmented = [spec for spec in specs if not spec.condition or spec.condition.endswith("augmented")]
-    frozen, views = [own.freeze for own in trains], [spec.config.ensemble.views for spec in specs]
+    views = [spec.config.ensemble.views for spec in specs]
+    rates, frozen = _by_backbone(specs, lambda own: f"{own.train.lr:g}"), _by_backbone(specs, _frozen)
     heads = {
         name: dict.fromkeys(
             head for spec in specs if spec.backbone == name for head in spec.config.grid.heads
         )
         for name in backbones
     }
-    plural = "s" if any(own.epochs > 1 for own in trains) else ""
     where = ", where used," if conditions else ""
     shared = any(len(spec.members) > 1 for spec in specs)
     balanced = any(own.startswith("balanced") for own in conditions)
@@ -157,13 +165,12 @@ def _networks(
         f"The heads were {_by_backbone(specs, lambda own: _heads(own, list(heads[own.grid.backbones[0]])))}.",
         "Where a backbone has several heads, they shared its trunk." if shared else "",
         f"Networks were trained under these conditions: {'; '.join(conditions)}." if conditions else "",
-        f"Training ran for {_span(own.epochs for own in trains)} epoch{plural} "
-        f"in batches of {_span(own.batch_size for own in trains)}, in "
+        f"Training ran for {_by_backbone(specs, _length)}, in "
         f"{listed(sorted({own['tuning']['precision'] for own in records}))}, with seed {config.seed}.",
         f"An epoch drew {_by_backbone(specs, describe_epoch)}.",
         f"The optimiser was {_by_backbone(specs, describe_optimiser)}.",
-        f"The learning rate was {_span(own.lr for own in trains)}, {_by_backbone(specs, describe_schedule)}.",
-        f"The first {_span(frozen)} stages of a backbone stayed fixed." if any(frozen) else "",
+        f"The learning rate was {rates}, {_by_backbone(specs, describe_schedule)}.",
+        f"A backbone kept {frozen} fixed." if any(own.freeze for own in trains) else "",
         f"Classes were drawn {_by_backbone(specs, _sampling)}.",
         "Balanced means that each class was cut to the size of the rarest." if balanced else "",
         "Each class was first cut to the size of the rarest." if downsampled else "",
@@ -174,6 +181,14 @@ def _networks(
         _metadata(config, fields, _span(spec.config.metadata.lr for spec in specs)) if fields else "",
         f"A prediction is the mean of {_span(views)} views." if max(views) > 1 else "",
     ]
+
+
+def _length(config: LesionConfig) -> str:
+    return f"{counted(config.train.epochs, 'epoch')} in batches of {config.train.batch_size:,}"
+
+
+def _frozen(config: LesionConfig) -> str:
+    return f"its first {counted(config.train.freeze, 'stage')}" if config.train.freeze else "no stage"
 
 
 def _sampling(config: LesionConfig) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distlesion.core.words import TIE, listed
-from distlesion.methods.lesion.charts import COMBINERS, leads_chart, model_title, study_chart
+from distlesion.methods.lesion.charts import COMBINERS, leads_chart, model_title, study_chart, study_confusion
 from distlesion.methods.lesion.description import describe_methods
 from distlesion.methods.lesion.deviations import find_deviations
 from distlesion.methods.lesion.settings import LesionConfig
@@ -34,6 +34,7 @@ def render_report(
         combiner_titles=COMBINERS,
         leads_chart=leads_chart(leads),
         study_chart=study_chart(values["study"]) if values.get("study") else None,
+        study_confusion=study_confusion,
         model_title=model_title,
         chi2_verdict=leads["chi2"] and chi2_verdict(leads),
         methods=describe_methods(config, specs, results, values),

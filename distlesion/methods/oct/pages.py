@@ -1,7 +1,7 @@
 """Renders the OCT method's HTML pages."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +12,11 @@ from distlesion.auditing.audit import Audit
 from distlesion.data.splits import SplitRow
 from distlesion.data.titles import Titles
 from distlesion.methods.oct import plots
-from distlesion.methods.oct.charts import importance_chart, shap_chart
+from distlesion.methods.oct.charts import importance_chart, shap_chart, waterfall_chart
 from distlesion.methods.oct.classifier import LabelledFeatures
 from distlesion.methods.oct.description import describe_methods, find_deviations
 from distlesion.methods.oct.explain import Case, explain_case
+from distlesion.methods.oct.familiarity import ScanFeatures
 from distlesion.methods.oct.measuring import FeatureExtractor, FeatureTable, MeasuredScan
 from distlesion.methods.oct.model import OctModel
 from distlesion.methods.oct.reading import ScanData
@@ -23,6 +24,7 @@ from distlesion.methods.oct.scans import Scan
 from distlesion.reporting.cases import Evidence
 from distlesion.reporting.mistakes import Mistake
 from distlesion.reporting.pages import render_page
+from distlesion.reporting.wording import amount
 
 OVERFIT = 0.1  # the report warns if balanced accuracy is this much higher on training than on held-out rows
 MAX_EXAMPLES = 8
@@ -36,7 +38,7 @@ def render(template: str, model: OctModel, values: dict[str, Any]) -> str:
         "synthetic": model.synthetic,
         "colours": plots.colours(model.config.oct),
         "units": model.config.oct.units,
-        "amount": _amount,
+        "amount": amount,
     }
     return render_page(template, shared | values | {"noun": "scan"}, package="distlesion.methods.oct")
 
@@ -51,6 +53,11 @@ def render_report(model: OctModel, labelled: LabelledFeatures, audit: Audit, val
     numbers = {name: number for number, name in enumerate(model.classes, 1)}
     # A class has one chart, against normal if it can. Without that, two classes would mirror each other.
     drawn = [] if model.versus else model.classes[len(numbers) == 2 :]
+    shown = _examples(labelled)
+    examples = {
+        row.label: explain_case(model, "", ScanFeatures(measured), None, row.label)
+        for row, measured in zip(shown.rows, shown.values, strict=True)
+    }
     own = {
         "members": [],
         "by_patient": by_patient,
@@ -61,6 +68,7 @@ def render_report(model: OctModel, labelled: LabelledFeatures, audit: Audit, val
         "class_charts": [
             shap_chart(numbers[name], model.booster, known, name, units, titles) for name in drawn
         ],
+        "waterfalls": [waterfall_chart(numbers[name], case, units, titles) for name, case in examples.items()],
         "versus_charts": {
             name: shap_chart(
                 numbers[name], booster, known.among([str(normal), name]), name, units, titles, normal
@@ -84,8 +92,7 @@ class SingleScans:
 
     def examples(self) -> str:
         """The section that explains the first test scan of each class."""
-        test = self.features.labelled.part("test")
-        rows = [test.rows[n] for n in np.unique(test.labels, return_index=True)[1][:MAX_EXAMPLES]]
+        rows = _examples(self.features.labelled).rows
         cases = [self._explain(row, self._pictures(row).get(OUTLINED)) for row in rows]
         return render("oct_examples.html", self.model, {"cases": cases, "titles": self.titles})
 
@@ -113,12 +120,8 @@ class SingleScans:
         return explain_case(self.model, row.image, self.features.of([row])[0], picture, row.label)
 
 
-def _amount(value: float | None, digits: int = 3) -> str:
-    """Formats a measurement. Values from 1 to 2 get one more digit, since undulations lie just above 1."""
-    if value is None:
-        return "\N{EN DASH}"
-    if abs(value) >= 10 ** (digits - 1):
-        return f"{value:,.0f}"
-    if digits > 2 and 1 <= value < 2:
-        digits += 1
-    return f"{value:.{digits}g}"
+def _examples(labelled: LabelledFeatures) -> LabelledFeatures:
+    """The first test scan of each class."""
+    test = labelled.part("test")
+    firsts = np.unique(test.labels, return_index=True)[1][:MAX_EXAMPLES]
+    return replace(test, rows=[test.rows[n] for n in firsts], values=test.values[firsts])

@@ -153,7 +153,9 @@ export class Card {
     const files = JSON.stringify([listed.map(({ id, fault }) => [id, fault]), Boolean(result)]);
     if (files !== this.#drawn.files) parts.files.replaceChildren(...listed.map((photo) => this.#line(photo)));
     if (result !== this.#drawn.result) parts.sheets.replaceChildren(...(result ? sheets(result, heading) : []));
-    parts.sheets.querySelectorAll("h2").forEach((title) => (title.textContent = heading));
+    // The status line is neither printed nor saved, so the sheet's own heading says that it is out of date.
+    const title = stale ? `${heading} (out of date: ${result.model === server.model ? "its details or photos" : "the model"} changed later)` : heading;
+    parts.sheets.querySelectorAll("h2").forEach((node) => (node.textContent = title));
     this.#drawn = { files, result };
     this.onchange();
   }

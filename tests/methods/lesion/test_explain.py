@@ -18,6 +18,8 @@ from distlesion.data.outlines import to_outline
 from distlesion.data.preparation import Preparation, Window
 from distlesion.data.splits import SplitRow
 from distlesion.ensemble.members import Member
+from distlesion.ensemble.predictions import Predictions
+from distlesion.ensemble.trust import UNFAMILIAR
 from distlesion.execution.executor import Executor
 from distlesion.inference.explainer import Explainer, Question
 from distlesion.inference.gradcam import GradCam
@@ -264,6 +266,13 @@ def test_predict_explains_on_pages_that_replace_only_their_own(run, data, tmp_pa
     with pytest.raises(UserError, match="was not written by"):
         distlesion.predict(run, files, out, explain=True)
     assert pages[2].read_text() == "mine" and len(out.read_text().splitlines()) == 2
+
+
+def test_predicts_page_gives_an_unfamiliar_picture_no_heat_map(run, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(Predictions, "referrals", [UNFAMILIAR])
+    distlesion.predict(run, [min(data.glob("images/*"))], tmp_path / "p.csv", explain=True)
+    page = (tmp_path / "p.html").read_text()
+    assert "not reliable" in page and 'alt="Its heat map"' not in page and 'class="lead"' not in page
 
 
 def test_in_a_browser_the_cases_and_the_heat_maps_show_markup_as_text(run, data, tmp_path):

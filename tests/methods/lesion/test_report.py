@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
 from distlesion.auditing.findings import Leak
@@ -22,9 +23,10 @@ from distlesion.methods.registry import load_recipe
 from distlesion.reporting.assessment import assess
 from distlesion.reporting.cases import MAX_PER_SET, MAX_SETS
 from distlesion.reporting.mistakes import list_mistakes, worst_mistakes
+from distlesion.reporting.score_charts import score_charts
 from distlesion.reporting.strata import stratify
 from distlesion.reporting.tables import write_report_tables
-from distlesion.reporting.wording import lead_score, percent, signed
+from distlesion.reporting.wording import amount, lead_score, percent, signed
 from distlesion.settings.fields import flatten
 from tests.support.reports import report, scored
 
@@ -234,8 +236,11 @@ def test_a_subgroup_whose_cases_are_not_referred_is_flagged():
     probabilities[men] = [0.01, 0.98, 0.01]
     rule = Trust(watched=["mel"], threshold=0.1, others=["bcc"], others_threshold=0.1)
     people = [{"sex": "m" if own else "f"} for own in men]
-    found = assess(scored(probabilities, labels, ["mel", "nv", "bcc"], people, rule))["subgroups"]["sex"]
+    test = assess(rows := scored(probabilities, labels, ["mel", "nv", "bcc"], people, rule))
+    found = test["subgroups"]["sex"]
     assert found["male"]["below"] == ["referred", "others_referred"] and not found["female"]["below"]
+    score_charts(rows, test, Titles())["subgroups"].paint(figure := Figure())
+    assert [[line.get_marker() for line in axes.lines].count("v") for axes in figure.axes] == [0, 1, 1]
 
 
 def test_classes_are_shown_by_name_with_their_code():
@@ -250,6 +255,7 @@ def test_classes_are_shown_by_name_with_their_code():
 def test_one_figure_is_always_shown_alike():
     assert all(percent(n / 80) == percent(1 - (80 - n) / 80) for n in range(81))
     assert [signed(own) for own in (1e-17, 0.0003, -0.012)] == ["0.0", "+0.03", "\N{MINUS SIGN}1.2"]
+    assert list(map(amount, (59.04, 0.75, 1.06, 99.97, 3.0))) == ["59.0", "0.750", "1.060", "100", "3"]
     metrics, page = report(settings=["refer.sensitivity=0.955"])
     error = f"{100 * metrics['test']['calibration']['error']:.1f} points"
     assert f"off by {error}" in top(page) and f"Error after{error}" in page.text
@@ -300,6 +306,13 @@ def test_the_methods_give_each_setting_that_shapes_the_networks():
     idle = {"train.workers", "train.patience", "train.min_epoch_size", "train.l2", "train.weight_decay"}
     usual = methods({})
     assert not [key for key in changes.keys() - idle if methods({key: changes[key]}) == usual]
+
+
+def test_the_methods_say_which_backbone_had_which_value():
+    own = "per_backbone={regnetx_002: {train.lr: 0.003, train.epochs: 7, train.freeze: 2}}"
+    text = report(8, settings=[own])[1].text
+    for words in ("7 epochs in batches of 16", "0.003", "its first 2 stages"):
+        assert f"{words} (regnetx_002); " in text
 
 
 def test_methods_and_deviations_follow_the_settings():

@@ -182,7 +182,11 @@ def test_every_model_is_compared_in_the_metrics_tables_and_report(finished):
 def test_the_studys_tables_fit_a_phone_and_a_sheet_of_paper(finished):
     with chromium() as browser, visit(browser, (finished.path / "report.html").as_uri()) as page:
         assert not cut_off(page)
-    assert len(read_csv(finished.path / "tables/study.csv")) == len(finished.metrics["study"]["results"])
+    results = finished.metrics["study"]["results"]
+    assert len(read_csv(finished.path / "tables/study.csv")) == len(results)
+    assert len(list(finished.path.glob("figures/confusion_*.svg"))) == len(results)
+    cells = read_csv(finished.path / "tables/confusion_hybrid_balanced_augmented.csv")
+    assert [int(row["images"]) for row in cells] == np.ravel(results[-1]["test"]["confusion"]).tolist()
 
 
 def test_only_what_a_changed_setting_touches_is_fitted_again(lesions, finished, copy, fitted):

@@ -267,6 +267,11 @@ def test_a_small_table_claims_no_more_than_it_shows(tmp_path, capsys, request):
     request.getfixturevalue("drawn_charts")
     distlesion.train("oct", table, result.path, settings)
     assert "Depth" in (result.path / "figures/shap_versus_1_eczema.svg").read_text()
+    steps = read_csv(result.path / "tables/waterfall_1_eczema.csv")
+    assert [row["feature"] for row in steps] == ["base", "depth"]
+    total = f"{sum(float(row['shap']) for row in steps):+.2f}"
+    assert total in (result.path / "figures/waterfall_1_eczema.svg").read_text()
+    assert total in (result.path / "cases.html").read_text()
     assert features.read_bytes() == saved
     table.write_text("id,depth\nfull,1\nempty,\n")
     distlesion.predict(result.path, table, tmp_path / "out.csv")
