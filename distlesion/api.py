@@ -54,13 +54,13 @@ def adapt(
     model: Model, data: Data, out: str | Path, settings: Settings = (), *, dry_run: bool = False
 ) -> Result:
     """Like `train`, but the new run starts from a trained run or export, and learns from `data` alone."""
+    from distlesion.data.in_memory import data_files
     from distlesion.runs.folder import RunFolder
-    from distlesion.workflow.training import train_run
+    from distlesion.workflow.training import adapt_run
 
     method, first = _open(model)
-    config = method.adapted_recipe(first, settings)
-    with _fetched(data, config) as paths:
-        return train_run(method, config, "adapt", paths, RunFolder(out), dry_run)
+    with data_files(data) as paths:
+        return adapt_run(method, first, paths, RunFolder(out), settings, dry_run)
 
 
 @collecting_rarely()

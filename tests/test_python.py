@@ -18,7 +18,7 @@ import distlesion
 from distlesion import UserError
 from distlesion.data.arrays import as_bytes
 from distlesion.data.images import decode
-from distlesion.data.in_memory import data_files
+from distlesion.data.in_memory import data_files, image_files
 from distlesion.data.profiles import rgb_profile
 from distlesion.inference.prediction import Predictor
 from distlesion.methods.oct.tables import read_rows
@@ -133,6 +133,13 @@ found = distlesion.load({str(released / "lesion-export")!r}).predict(numpy.ones(
 assert found.errors == [None] and not {{"torch", "ray", "pandas"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("index", ["lesion_id", ["lesion_id", "place"]])
+def test_a_dataframes_index_may_repeat_one_of_its_columns(index):
+    rows = pd.DataFrame({"lesion_id": ["a", "b"], "place": [1, 2], "picture": [PIXELS, PIXELS]})
+    with image_files(rows.set_index(index, drop=False).drop(columns="place")) as (files, table):
+        assert len(files) == 2 and pd.read_csv(table)["lesion_id"].tolist() == ["a", "b"]
 
 
 def test_a_dataframe_is_read_as_its_table_is(released, table, monkeypatch):

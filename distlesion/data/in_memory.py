@@ -59,7 +59,7 @@ def image_files(
                         "one, or give the images' folder with the DataFrame as metadata."
                     )
                 paths += files or [own]
-                table = own if files and len(items) == 1 and item.reset_index().shape[1] > 2 else None
+                table = own if files and len(items) == 1 and _with_index(item).shape[1] > 1 else None
             else:
                 paths.append(item if _is_path(item) else saver.picture(item, saver.loose, str(place)))
         if _is_frame(metadata):
@@ -86,6 +86,15 @@ def _listed(given: Any) -> list[Any]:
     """A DataFrame or one picture's array counts as one item, though it can be iterated."""
     single = isinstance(given, str | bytes) or getattr(given, "ndim", 0) in (2, 3)
     return list(given) if isinstance(given, Iterable) and not single else [given]
+
+
+def _with_index(frame: Any) -> Any:
+    """The index as columns, except for levels that are columns already."""
+    index = frame.index
+    # An index of plain numbers only counts the rows, and might be taken for the names of numbered files.
+    counts = not any(index.names) and index.dtype.kind in "iu"
+    levels = [n for n, name in enumerate(index.names) if not counts and name not in frame.columns]
+    return (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
 
 
 def _in_order(frame: Any, pictures: int) -> Any:
@@ -135,9 +144,7 @@ class _Saver:
         if frame.empty:
             raise UserError("The DataFrame is empty; give one with a row for each image.")
         folder, index = self._folder(), frame.index
-        # An index of plain numbers only counts the rows, and might be taken for the names of numbered files.
-        counts = not any(index.names) and index.dtype.kind in "iu"
-        frame = frame.reset_index(drop=counts or all(name in frame.columns for name in index.names))
+        frame = _with_index(frame)
         firsts = [(name, next(iter(cells.dropna()), None)) for name, cells in frame.items()]
         pictured = [name for name, cell in firsts if is_picture(cell)]
         if len(pictured) > 1:

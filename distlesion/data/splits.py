@@ -78,11 +78,13 @@ def make_split(
     else:
         parts = np.array([sample.split or "train" for sample in samples], dtype=object)
         _take_missing_parts(parts, labels, group_of, settings, seed)
-    parts[[sample.image in learned for sample in samples]] = "train"
+    known = np.array([sample.image in learned for sample in samples])
+    parts[known] = "train"
     folds: np.ndarray = np.full(len(samples), None)
     if settings.protocol == "kfold":
         rest = parts != "test"
         parts[rest] = "train"
+        rest &= ~known  # every fold trains on a row that is in none
         folds[rest] = 1 + deal(labels[rest], group_of[rest], [1 / settings.folds] * settings.folds, seed)
     columns = zip(samples, groups, parts.tolist(), folds.tolist(), digests, strict=True)
     split = Split(

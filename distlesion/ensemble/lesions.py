@@ -23,6 +23,8 @@ class Lesions:
         self._order = np.array([row for rows in self.rows.values() for row in rows], int)
         self._sizes = np.array(list(map(len, self.rows.values())), int)
         self._starts = self._sizes.cumsum() - self._sizes
+        places = {name: place for place, name in enumerate(self.rows)}
+        self.of_rows = [places[name] for name in names]  # each row's lesion, by its place
 
     def firsts[T](self, values: Sequence[T]) -> list[T]:
         return [values[rows[0]] for rows in self.rows.values()]
@@ -57,5 +59,4 @@ def by_lesion(found: Predictions, lesions: Sequence[str]) -> Predictions:
 
 def for_each_image(combined: Predictions, lesions: Sequence[str], found: Predictions) -> Predictions:
     """Gives each image its lesion's answer. `combined` is from `by_lesion(found, lesions)`."""
-    rows = {name: row for row, name in enumerate(dict.fromkeys(lesions))}
-    return replace(combined.take([rows[name] for name in lesions]), outlines=found.outlines)
+    return replace(combined.take(Lesions(lesions).of_rows), outlines=found.outlines)

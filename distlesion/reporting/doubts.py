@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distlesion.ensemble.lesions import Lesions
 from distlesion.reporting.scored import Scored
 
 SHARE = 0.1  # a label is doubted below this share of the probability that it gets on average
@@ -62,9 +63,8 @@ def _by_lesion(scored: Scored) -> np.ndarray:
         repr((group, sample.lesion or [sample.image]))
         for sample, group in zip(scored.samples, scored.groups, strict=True)
     ]
-    lesions = np.unique(names, return_inverse=True)[1]
-    sums = np.stack([np.bincount(lesions, own) for own in scored.predictions.probabilities.T], 1)
-    return (sums / np.bincount(lesions)[:, None])[lesions]
+    lesions = Lesions(names)
+    return lesions.mean(scored.predictions.probabilities.astype(float))[lesions.of_rows]
 
 
 def _for_mix(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from distlesion.runs.lock import Lease, file_lock
 from distlesion.runs.state import is_finished, state_of
 
 FORMAT_VERSION = 3  # earlier formats lack only things that have defaults
+START = "start.safetensors"  # a copy of the first model's weights, until an adapted network has finished
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -42,7 +43,7 @@ class NetworkFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.start = path / "start.safetensors"  # in an adapted run, until the network has finished
+        self.start = path / START
         self.checkpoint = path / "checkpoint.safetensors"
         self.weights = path / "weights.safetensors"
         self.predictions = path / "predictions.arrow"
@@ -123,7 +124,7 @@ class RunFolder:
 
     @property
     def has_weights(self) -> bool:
-        return any(self.path.glob("networks/*/*/*.safetensors"))
+        return any(file.name != START for file in self.path.glob("networks/*/*/*.safetensors"))
 
     def read_facts(self) -> dict[str, Any]:
         """The section `run` of metrics.json, or nothing if that cannot be read."""
@@ -139,8 +140,7 @@ class RunFolder:
         return Titles(self.read_facts().get("titles", {}))
 
     def read_counts(self) -> dict[str, int]:
-        """The number of training images of each class."""
-        return self.read_facts().get("counts", {}).get("train", {})
+        return class_counts(self.read_facts())
 
     def read_inputs(self) -> dict[str, str | None]:
         return _read_if_there(self.inputs)
@@ -235,6 +235,12 @@ class RunFolder:
         """The training and validation rows, with those of any model that this one was adapted from."""
         inherited = _read_rows(self.inherited) if self.origin.is_file() else []
         return [row for row in self.read_split().rows if row.split != "test"] + inherited
+
+
+def class_counts(facts: dict[str, Any]) -> dict[str, int]:
+    """The training images of each class, or the validation images if they are more, as under adapt.light."""
+    parts = (facts.get("counts", {}).get(part, {}) for part in ("train", "validation"))
+    return max(parts, key=lambda counts: sum(counts.values()))
 
 
 def write_rows(path: Path, rows: list[SplitRow]) -> None:

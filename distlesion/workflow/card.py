@@ -71,7 +71,7 @@ def _named(classes: Sequence[str], titles: Titles) -> str:
 def _first_model(first: Json) -> str:
     source = as_text(first["data"] or "another data set")
     return (
-        f"It has two sources. It began as a `{first['recipe']}` model, made from {first['images']:,} images "
+        f"It began as a `{first['recipe']}` model, made from {first['images']:,} images "
         f"of {source}, and was then adapted to the data below."
     )
 

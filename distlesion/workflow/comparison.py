@@ -20,8 +20,9 @@ from distlesion.reporting.comparison_page import comparison_tables, comparison_v
 from distlesion.reporting.files import write_report
 from distlesion.reporting.pages import render_page
 from distlesion.reporting.tables import write_tables
-from distlesion.runs.folder import RunFolder, read_json, write_json
+from distlesion.runs.folder import RunFolder, write_json
 from distlesion.settings.verbs import CompareConfig
+from distlesion.workflow.destination import check_results_folder
 from distlesion.workflow.method import Method, Metrics, Paths
 from distlesion.workflow.pairing import Contender, check_apart, read_contender, share_rows
 
@@ -31,7 +32,7 @@ def compare_results(
 ) -> Metrics:
     """Returns the content of metrics.json."""
     named = zip(_names(paths, config.names), paths, strict=True)
-    _check_folder(out)
+    check_results_folder(out, "compare", "shared_rows")
     contenders = [read_contender(name, path, method_of) for name, path in named]
     doubts = check_apart(contenders)
     shared, first = share_rows(contenders), contenders[0]
@@ -56,7 +57,7 @@ def compare_results(
         "notes": doubts + shared.notes,
         "synthetic": any(own.metrics["synthetic"] for own in contenders),
     }
-    write_json(out / "metrics.json", metrics)  # first, because `_check_folder` looks for it
+    write_json(out / "metrics.json", metrics)  # first, because `check_results_folder` looks for it
     write_tables(out / "tables", comparison_tables(metrics), metrics["synthetic"])
     private = {key for own in contenders for key, each in own.provenance.settings.items() if each.private}
     values = comparison_values(metrics, answers, labels, titles, private)
@@ -73,15 +74,6 @@ def _names(paths: Paths, given: list[str]) -> list[str]:
     if given and not len(paths) == len(given) == len(set(filter(str.strip, given))):
         raise UserError(f"names cannot be {given}; give {len(paths)} different names, one for each result.")
     return given or [ascii_uppercase[n % 26] + str(n // 26 or "") for n in range(len(paths))]
-
-
-def _check_folder(out: Path) -> None:
-    try:
-        earlier = "shared_rows" in read_json(out / "metrics.json")
-    except (OSError, UserError):
-        earlier = False
-    if out.is_file() or (not earlier and any(not path.name.startswith(".") for path in out.glob("*"))):
-        raise UserError(f"{out} is not empty and was not written by `compare`; choose another --out.")
 
 
 def _must_not_miss(metrics: Metrics) -> list[str]:

@@ -53,6 +53,16 @@ def replacing(path: Path, columns: Sequence[str] = ()) -> Iterator[None]:
     write_text(_record(path), file_checksum(path))
 
 
+def check_results_folder(out: Path, verb: str, key: str) -> None:
+    """Refuses a folder that holds anything but results of this verb, whose metrics.json has `key`."""
+    try:
+        earlier = key in read_json(out / "metrics.json")
+    except (OSError, UserError):
+        earlier = False
+    if out.is_file() or (not earlier and any(not path.name.startswith(".") for path in out.glob("*"))):
+        raise UserError(f"{out} is not empty and was not written by `{verb}`; choose another --out.")
+
+
 def check_page(path: Path) -> None:
     """For a page beside the predictions."""
     if path.exists() and not is_our_page(path):

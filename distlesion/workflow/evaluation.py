@@ -33,7 +33,7 @@ from distlesion.reporting.tables import write_report_tables
 from distlesion.runs.exports import ExportFolder
 from distlesion.runs.folder import RunFolder, read_json, write_json
 from distlesion.settings.schema import ReportConfig
-from distlesion.workflow.destination import check_destination, check_tables, replacing
+from distlesion.workflow.destination import check_destination, check_results_folder, check_tables, replacing
 from distlesion.workflow.sketches import read_sketches
 
 _OTHER_IDS = "if they are other lesions or patients, give them other ids."
@@ -54,12 +54,7 @@ class OutsideSet:
 
 def check_folder(out: Path, features: Sequence[str] = ()) -> None:
     """Refuses a folder that holds anything other than an earlier evaluation."""
-    try:
-        earlier = "left_out" in read_json(out / "metrics.json")
-    except (OSError, UserError):
-        earlier = False
-    if out.is_file() or (not earlier and any(not path.name.startswith(".") for path in out.glob("*"))):
-        raise UserError(f"{out} is not empty and was not written by `evaluate`; choose another --out.")
+    check_results_folder(out, "evaluate", "left_out")
     check_destination(out / "predictions.csv", ["label"])
     check_tables(out, features)
 

@@ -55,8 +55,8 @@ class Method[C: Config, Data: RunData](ABC):
     @abstractmethod
     def write_demo_data(self, folder: Path) -> Path: ...
 
-    def adapted_recipe(self, first: RunFolder, settings: Settings) -> C:
-        """The settings of a run that starts from this model."""
+    def adapted_recipe(self, first: RunFolder, paths: Paths, settings: Settings) -> C:
+        """The settings of a run that starts from this model. It fetches any data in object storage."""
         raise UserError(
             f"{first.path} is a kind of model that cannot be adapted; use `train` on the new data."
         )

@@ -19,6 +19,7 @@ from distlesion.core.files import read_csv
 from distlesion.core.words import counted
 from distlesion.data.groups import components, sharing
 from distlesion.ensemble.predictions import LESION
+from distlesion.ensemble.trust import SEPARATOR
 from distlesion.runs.exports import ExportFolder, model_folder
 from distlesion.runs.folder import RunFolder, read_json
 from distlesion.workflow.method import Method
@@ -80,8 +81,8 @@ def _images(cell: str, provenance: Provenance) -> Iterator[str]:
         yield cell
         return
     parts: list[str] = []
-    for part in cell.split("; "):
-        if (image := "; ".join(parts := [*parts, part])) in provenance.tested:
+    for part in cell.split(SEPARATOR):
+        if (image := SEPARATOR.join(parts := [*parts, part])) in provenance.tested:
             yield image
             parts = []
 

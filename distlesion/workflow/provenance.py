@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from distlesion.workflow.evaluation import OutsideSet
 
 FILE = "provenance.json"
-_SAME_ANSWERS = re.compile(r"report\.|titles|device|batch_size")  # these change only pages or speed
+_SAME_ANSWERS = re.compile(r"report\.|titles|prevalence|device|batch_size")  # they change no prediction
 _UNUSED = re.compile(r"tune\.|wandb\.|per_backbone")
 
 

@@ -22,7 +22,7 @@ from distlesion.reporting.files import write_report
 from distlesion.reporting.scored import Scored, further_images
 from distlesion.reporting.sharing import audit_summary, shareable_yaml
 from distlesion.reporting.tables import write_report_tables, write_tables
-from distlesion.runs.folder import RunFolder, write_json
+from distlesion.runs.folder import RunFolder, class_counts, write_json
 from distlesion.runs.regrouping import describe_left_out
 from distlesion.settings.schema import Config
 from distlesion.training.specs import NetworkSpec
@@ -81,7 +81,7 @@ def save_run(
     splits = [part for part, rows in parts.items() for _ in rows]
     samples, rows = {sample.image: sample for sample in audit.samples}, parts["test"]
     tested = predictions.take([n for n, part in enumerate(splits) if part == "test"])
-    shares = class_shares(config.prevalence, tested.classes, tested.trust, metrics["run"]["counts"]["train"])
+    shares = class_shares(config.prevalence, tested.classes, tested.trust, class_counts(metrics["run"]))
     held, groups = [samples[row.image] for row in rows], [row.group for row in rows]
     further = further_images(audit.samples, data.lesions)
     test = Scored(held, groups, tested, data.paths, shares, config.report.threshold, further)

@@ -33,9 +33,10 @@ def audit_and_split(
     for note in manifest.notes:
         display.say(note)
     found = audit(manifest, weights=config.grid.weights, progress=display.progress)
-    learned = _learned_by(first, found, config, display) if first else {}
-    samples = [replace(s, split="train") if s.split and s.image in learned else s for s in found.samples]
-    split = split_audited(found := replace(found, samples=samples), config, run, display, learned)
+    learned: Collection[str] = ()
+    if first:
+        found, learned = _learned_by(first, found, config, display)
+    split = split_audited(found, config, run, display, learned)
     if left_out := {row.image for row in split.part(LEFT_OUT)}:  # these rows can no longer leak
         kept = [n for n, sample in enumerate(found.samples) if sample.image not in left_out]
         leaks = find_leaks([found.samples[n] for n in kept], [found.groups[n] for n in kept])
@@ -43,17 +44,19 @@ def audit_and_split(
     return found, split
 
 
-def _learned_by(first: RunFolder, found: Audit, config: Config, display: Display) -> Collection[str]:
+def _learned_by(first: RunFolder, found: Audit, config: Config, display: Display) -> tuple[Audit, set[str]]:
+    """The images that `first` has learned from, and the audit with those as training rows of any split."""
     seen = find_seen(found, first, display, config.data.shared_ids)
     if len(seen.images) == len(found.samples):
         raise UserError(
             "The first model has learned from all of these images or their lesions, so none could test it; "
             "give other data or, if they are other lesions or patients, other ids."
         )
-    note = f"The first model has learned from {counted(len(seen.images), 'image')} or their lesions. They only train."
-    for sentence in [note] * bool(seen.images) + seen.doubts:
-        display.say(sentence)
-    return seen.images
+    if seen.images:
+        images = counted(len(seen.images), "image")
+        display.say(f"The first model has learned from {images} or their lesions. They only train.")
+    samples = [replace(s, split="train") if s.split and s.image in seen.images else s for s in found.samples]
+    return replace(found, samples=samples, skipped=found.skipped + seen.doubts), set(seen.images)
 
 
 def split_audited(

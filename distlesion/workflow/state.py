@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from distlesion.core.errors import UserError
-from distlesion.core.files import write_text
+from distlesion.core.files import remove_folder, write_text
 from distlesion.core.version import VERSION
 from distlesion.data.dataset import digest_of
 from distlesion.runs.folder import RunFolder, read_json, write_json
@@ -24,6 +24,8 @@ RESULTS = "results"  # the key in inputs.json for data that no network learns fr
 def record_start(command: Command, data: RunData) -> None:
     """From here on, any earlier results are stale."""
     run = command.run
+    if not run.has_work:
+        remove_folder(run.origin.parent)  # left by an `adapt` that was stopped before it had learned anything
     if not run.sweep.is_file():
         write_json(run.state, {"made_from": None})
     write_text(run.config, to_yaml(command.config))

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from distlesion.core.errors import UserError
 from distlesion.core.files import cache_folder, remove_stale
 from distlesion.core.frames import read_frame
 from distlesion.data.titles import Titles
 from distlesion.ensemble.prevalence import class_shares
 from distlesion.ensemble.trust import Trust
 from distlesion.runs.folder import RunFolder
+from distlesion.settings.reading import Settings
 from distlesion.settings.schema import Config
 from distlesion.workflow import doctor, state
 from distlesion.workflow.backbones import name_backbones
@@ -58,6 +60,14 @@ def train_run(
         if command.failed:
             raise command.failure(has_model=True)
     return Result(run.path, text, metrics)
+
+
+def adapt_run(
+    method: Method, first: RunFolder, paths: Paths, run: RunFolder, settings: Settings, dry_run: bool
+) -> Result:
+    if str(first.path) == str(run.path):
+        raise UserError(f"{run.path} is the first model; choose another --out.")
+    return train_run(method, method.adapted_recipe(first, paths, settings), "adapt", paths, run, dry_run)
 
 
 def plan_run(command: Command, data: RunData) -> Plan:

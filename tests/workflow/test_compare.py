@@ -27,7 +27,7 @@ def variant(run, name, wrong=0, **settings):
     copy = shutil.copytree(run, run.with_name(name))
     config = yaml.safe_load((copy / "config.yaml").read_text())
     for key, value in settings.items():
-        config[key] = config[key] | value if isinstance(value, dict) else value
+        config[key] = config.get(key, {}) | value if isinstance(value, dict) else value
     (copy / "config.yaml").write_text(yaml.safe_dump(config))
 
     def answer(rows):
@@ -78,7 +78,9 @@ def test_two_runs_are_paired_by_content_and_the_report_names_no_path(run, tmp_pa
 def test_results_that_differ_only_in_seed_get_a_mean_and_a_spread(run, tmp_path):
     results = [
         variant(run, "a", 4, seed=1),
-        variant(run, "b", 2, seed=2, compute={"threads": 3}, report={"explained": 5}),
+        variant(
+            run, "b", 2, seed=2, compute={"threads": 3}, report={"explained": 5}, prevalence={"mel": 0.1}
+        ),
         variant(run, "again", 3, seed=2),
         variant(run, "c", 1, seed=1, train={"epochs": 9}),
         variant(run, "d", 0, seed=2, train={"epochs": 9}),

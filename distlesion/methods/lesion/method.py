@@ -35,10 +35,10 @@ class Lesions(Method[LesionConfig, RunData]):
 
         return write_lesions(folder)
 
-    def adapted_recipe(self, first: RunFolder, settings: Settings) -> LesionConfig:
+    def adapted_recipe(self, first: RunFolder, paths: Paths, settings: Settings) -> LesionConfig:
         from distlesion.methods.lesion.adapt.recipe import adapted_recipe
 
-        return adapted_recipe(first, settings)
+        return adapted_recipe(first, paths, settings)
 
     def networks(self, config: LesionConfig) -> list[NetworkSpec]:
         from distlesion.methods.lesion.specs import list_classifiers, list_segmenters

@@ -16,13 +16,14 @@ from distlesion.workflow.networks import train_networks
 
 
 def train(command: Command[LesionConfig], data: RunData) -> Metrics:
+    classifiers = list_classifiers(command.config)
+    if first := open_first(command.config, command.run, classifiers):  # only in `adapt`
+        first.start(command.run, classifiers, data.dataset.split.classes)
+
     # An R2U-Net finds each lesion, and the images are cut to it (isic2019).
     dataset = cut_to_lesions(command, data.dataset)
 
     # Each backbone learns with each head, and then from the patient's fields if the recipe names any.
-    classifiers = list_classifiers(command.config)
-    if first := open_first(command.config, command.run, classifiers):  # only in `adapt`
-        first.start(command.run, classifiers, dataset.split.classes)
     trained = train_networks(command, classifiers, dataset)
     if not trained:
         raise command.failure(has_model=False)

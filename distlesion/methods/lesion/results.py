@@ -56,7 +56,9 @@ def save_results(
     if study:
         metrics["study"] = study
 
-    saved_model(run, specs, outcome.weights, split, audit.synthetic, outcome.predictions.trust).save(run)
+    # Networks that have learned nothing since are as synthetic as the first model's.
+    synthetic = audit.synthetic or (config.adapt.light and metrics["adapted"]["first"]["synthetic"])
+    saved_model(run, specs, outcome.weights, split, synthetic, outcome.predictions.trust).save(run)
     write_method_tables(run, metrics)
     results = {spec.name: run.network(spec.name).read_result() for spec in specs}
     report = partial(render_report, config, specs, results)

@@ -2,16 +2,22 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import distlesion
 from distlesion import UserError
+from distlesion.core.display import Display
 from distlesion.core.files import read_csv
+from distlesion.data.reading.reader import read_manifest
 from distlesion.data.synthetic import write_lesions
 from distlesion.methods.lesion.adapt.first import FirstModel
+from distlesion.methods.lesion.adapt.recipe import adapted_recipe
 from distlesion.methods.registry import load_recipe
+from distlesion.runs.exports import model_folder
 from distlesion.runs.folder import RunFolder
 from distlesion.training import running
 from distlesion.training.checkpoints import load_tensors
+from distlesion.workflow.splitting import audit_and_split
 from tests.support.training import TINY, Stop
 
 HERE = ["compute.ray=false", "report.explained=0"]
@@ -21,6 +27,8 @@ SHORT = [*HERE, "train.epochs=2", "train.epoch_size=16", "train.batch_size=8"]
 @pytest.fixture(scope="module")
 def first(lesions, tmp_path_factory):
     settings = [*TINY, *HERE, "grid.heads=[linear,se]", "grid.share_trunk=true"]
+    settings += ["data.per=lesion", "titles={synthetic_red: Red, synthetic_pale: Pale}"]
+    settings += ["refer.classes=[synthetic_ragged]", "refer.sensitivity=0.8"]
     return distlesion.train("demo", lesions, tmp_path_factory.mktemp("first") / "run", settings).path
 
 
@@ -37,6 +45,12 @@ def clinic(first, lesions, tmp_path_factory):
             lesions / "images" / f"{row.image}.jpg", root / "data" / row.label.upper() / f"old{row.image}.jpg"
         )
     return root / "data"
+
+
+@pytest.fixture
+def with_ids(clinic):
+    """The clinic's own pictures as a table with lesion ids. They are marked as synthetic."""
+    return clinic.parent / "other"
 
 
 def classes_of(run):
@@ -77,6 +91,12 @@ def test_a_stopped_run_continues_with_what_the_model_knew_and_remembers_its_imag
     assert {row.image for row in RunFolder(first).read_learned()} <= set(left_out)
     with pytest.raises(UserError, match="a different trained model"):
         distlesion.adapt(shutil.copytree(out, tmp_path / "copy"), clinic, out, settings)
+    with pytest.raises(UserError, match="is the first model"):
+        distlesion.adapt(out, clinic, out, settings)
+
+    source = FirstModel(load_recipe("demo", {"adapt.model": out})).source()
+    assert (source["recipe"], source["data"]) == ("demo", "synthetic data and then other data")
+    assert source["images"] == len(RunFolder(out).read_learned())
 
 
 def test_the_light_mode_changes_no_network(first, clinic, tmp_path):
@@ -89,6 +109,62 @@ def test_the_light_mode_changes_no_network(first, clinic, tmp_path):
     counts = result.metrics["run"]["counts"]
     assert sum(counts["validation"].values()) > 3 * sum(counts["test"].values())
     assert "No network was trained" in (result.path / "report.html").read_text()
+    assert RunFolder(result.path).read_counts() == counts["validation"]  # which `prevalence` divides by
+    assert RunFolder(result.path).read_model()["synthetic"] and not result.metrics["synthetic"]
+
+
+def test_names_referral_and_answers_by_lesion_carry_over_where_they_can(first, clinic, with_ids):
+    def recipe(data, *settings):
+        return adapted_recipe(RunFolder(first), [data], settings)
+
+    own = recipe(clinic, "data.label_map={SYNTHETIC_PALE: melanoma}", "titles={melanoma: MM}")
+    assert own.titles == {"SYNTHETIC_RED": "Red", "melanoma": "MM"}
+    assert (own.refer.classes, own.refer.sensitivity) == (["SYNTHETIC_RAGGED", "melanoma"], 0.8)
+    assert (own.data.per, recipe(with_ids).data.per) == ("image", "lesion")
+    own = recipe(
+        with_ids, "data.per=image", "refer.classes=[]", "per_backbone={test_resnet: {train.lr: 0.1}}"
+    )
+    assert (own.data.per, own.refer.classes) == ("image", [])
+    assert own.per_backbone["test_resnet"].items() >= {("train.lr", 0.1), ("data.size", 32)}
+
+
+def test_folds_never_hold_out_what_the_first_model_learned_from(first, clinic, tmp_path):
+    config = adapted_recipe(RunFolder(first), [clinic], ["split.protocol=kfold"])
+    manifest = read_manifest([clinic], config.data)
+    split = audit_and_split(manifest, config, RunFolder(tmp_path), Display(), RunFolder(first))[1]
+    learned = {row for row in split.rows if row.image.startswith("old")}
+    assert len(learned) == 20 and all(learned <= set(split.part("train", fold)) for fold in split.folds)
+
+
+def test_a_run_that_stopped_before_learning_may_change_and_gain_a_segmenter(
+    first, with_ids, tmp_path, monkeypatch
+):
+    out = tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises(Stop):
+        patch.setattr(running, "train_epochs", lambda *_: (_ for _ in ()).throw(Stop))
+        distlesion.adapt(first, with_ids, out, [*SHORT, "split.test=0.4"])
+    trained = distlesion.train(
+        "demo", with_ids, shutil.copytree(out, tmp_path / "plain"), [*TINY, *SHORT[:2]]
+    )
+    assert not RunFolder(trained.path).origin.exists()
+    (masks := tmp_path / "masks").mkdir()
+    for file in (with_ids / "images").iterdir():
+        mask = Image.new("L", Image.open(file).size)
+        mask.paste(255, (8, 8, 30, 28))
+        mask.save(masks / f"{file.stem}_segmentation.png")
+    segment = {"enabled": "true", "size": 32, "width": 4, "depth": 2, "epochs": 1, "epoch_size": 8}
+    settings = [*SHORT, f"data.masks={masks}", *(f"segment.{key}={own}" for key, own in segment.items())]
+    metrics = distlesion.adapt(first, with_ids, out, settings).metrics
+    assert metrics["segmenter"] and metrics["test"]["per"] == "lesion"
+    assert metrics["run"]["groups"]["test"] < 12  # of 50 lesions
+
+
+def test_the_audit_records_that_the_first_models_images_could_not_be_checked(released, clinic):
+    (released / "lesion-export/digests.txt").unlink(missing_ok=True)
+    config, model = load_recipe("demo"), model_folder(released / "lesion-export")
+    manifest = read_manifest([clinic], config.data)
+    found = audit_and_split(manifest, config, RunFolder(released / "new"), Display(), model)[0]
+    assert any("could not be checked" in own for own in found.skipped)
 
 
 def test_classes_join_by_name_case_or_diagnosis_but_never_two_to_one(first):

@@ -11,7 +11,6 @@ from distlesion.inference.prediction import Predictor
 from distlesion.methods.lesion.adapt.first import FirstModel
 from distlesion.methods.lesion.ensembling import Outcome
 from distlesion.reporting.paired import paired_difference
-from distlesion.reporting.sharing import recipe_title
 from distlesion.settings.verbs import InferenceConfig
 from distlesion.workflow.command import Command
 from distlesion.workflow.method import RunData
@@ -20,7 +19,7 @@ from distlesion.workflow.method import RunData
 def compare_with_first(
     command: Command, first: FirstModel, data: RunData, outcome: Outcome
 ) -> dict[str, Any]:
-    """The section `adapted` of metrics.json. The first model may answer only with classes that the run has."""
+    """The section `adapted` of metrics.json. The first model may answer only with the run's classes."""
     classes, rows = data.dataset.split.classes, outcome.rows["test"]
     joined, samples = first.join(classes), {sample.image: sample for sample in data.audit.samples}
     tested = [samples[row.image] for row in outcome.images["test"]]
@@ -39,15 +38,10 @@ def compare_with_first(
     def compared(among: np.ndarray) -> dict[str, Any]:
         return paired_difference(*(own[among].tolist() for own in (before, after, labels, groups)))
 
-    facts, is_known = first.folder.read_facts(), np.isin(labels, list(joined))
+    is_known = np.isin(labels, list(joined))
     return {
         "light": first.light,
-        "first": {
-            "recipe": recipe_title(facts.get("recipe", "")),
-            "data": facts.get("data"),
-            "images": sum(sum(own.values()) for own in facts.get("counts", {}).values()),
-            "classes": first.model.classes,
-        },
+        "first": first.source(),
         "all": compared(np.ones(len(rows), bool)),
         "known": compared(is_known) if is_known.any() and not is_known.all() else None,
         "classes": {

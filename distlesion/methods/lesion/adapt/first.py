@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -15,6 +16,7 @@ from distlesion.inference.torch_engine import load_network
 from distlesion.methods.lesion.settings import LesionConfig
 from distlesion.methods.lesion.specs import ClassifierSpec
 from distlesion.models.network import empty_network
+from distlesion.reporting.sharing import recipe_title
 from distlesion.runs.checksums import network_checksums, verify
 from distlesion.runs.exports import model_folder
 from distlesion.runs.folder import RunFolder, read_json, write_json
@@ -27,7 +29,7 @@ class FirstModel:
     def __init__(self, config: LesionConfig) -> None:
         assert config.adapt.model
         self.folder, self.light = model_folder(config.adapt.model), config.adapt.light
-        self.model = SavedModel.load(self.folder)
+        self.model, self._per = SavedModel.load(self.folder), config.data.per
 
     @cached_property
     def digest(self) -> str:
@@ -35,6 +37,25 @@ class FirstModel:
         names = [saved.name for saved in self.model.networks]
         checksums = self.model.checksums or network_checksums(self.folder, names)
         return digest_of(sorted(checksums.items()))
+
+    def read_metrics(self) -> dict[str, Any]:
+        return read_json(self.folder.metrics) if self.folder.metrics.is_file() else {}
+
+    def source(self) -> dict[str, Any]:
+        """What a report and a model card say of it. That includes any model that it was adapted from."""
+        facts, synthetic = self.folder.read_facts(), self.model.synthetic
+        parts = ["train"] if facts.get("folds", 1) > 1 else ["train", "validation"]
+        own = {
+            "recipe": recipe_title(facts.get("recipe", "")),
+            "data": facts.get("data") or ("synthetic data" if synthetic else ""),
+            "images": sum(sum(facts.get("counts", {}).get(part, {}).values()) for part in parts),
+            "classes": self.model.classes,
+            "synthetic": synthetic,
+        }
+        if earlier := self.read_metrics().get("adapted", {}).get("first"):
+            own["data"] = " and then ".join(each["data"] or "other data" for each in (earlier, own))
+            own |= {"recipe": earlier["recipe"], "images": earlier["images"] + own["images"]}
+        return own
 
     def network_for(self, spec: ClassifierSpec) -> SavedNetwork:
         """Of several that fit, such as a member's folds, the one with most weight."""
@@ -83,7 +104,14 @@ class FirstModel:
             "Its patient fields are used only if metadata.fields names them": model.fields,
         }
         notes = [f"{title}: {', '.join(names)}." for title, names in parts.items() if names]
-        return notes + ["Its segmenter is not kept."] * bool(model.segmenter)
+        shapes = {(saved.architecture.backbone, saved.architecture.heads) for saved in model.networks}
+        if len(shapes) < len(model.networks):
+            notes.append("Of each member's folds or conditions, only one network is kept.")
+        if model.segmenter:
+            notes.append("Its segmenter is not kept.")
+        if model.trust.per != self._per:
+            notes.append(f"It answers by {model.trust.per}, and this run by {self._per}.")
+        return notes
 
     def start(self, run: RunFolder, specs: Sequence[ClassifierSpec], classes: Sequence[str]) -> None:
         """Saves each waiting network's start values in the run, where every worker can read them."""
@@ -111,8 +139,6 @@ class FirstModel:
 def open_first(config: LesionConfig, run: RunFolder, specs: Sequence[ClassifierSpec]) -> FirstModel | None:
     """The model that the run starts from, if any. Refuses another than the one that it began with."""
     first = FirstModel(config) if config.adapt.model else None
-    if first and str(first.folder.path) == str(run.path):
-        raise UserError(f"{run.path} is the first model; choose another --out.")
     began = read_json(run.origin).get("first_model") if run.origin.is_file() else None
     if run.has_work and began != (first and first.digest):
         raise other_settings(
