@@ -148,7 +148,8 @@ def _difference_chart(metrics: Metrics, names: Mapping[str, str]) -> Chart:
     if len(others) <= MOST_PANELS:
         keys, labels, what = list(names), list(names.values()), "each score and each class's recall"
         panels = {
-            f"{name} minus {first}": [Estimate(found[name].get(key)) for key in keys] for name in others
+            f"{name} minus {first}, points": [Estimate(found[name].get(key)) for key in keys]
+            for name in others
         }
     else:
         keys, labels, what = [lead], others, SCORES[lead].lower()

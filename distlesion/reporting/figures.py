@@ -30,6 +30,7 @@ STYLE = {
     "axes.spines.right": False,
     "axes.linewidth": 0.6,
     "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
     "grid.color": "#e3e7ec",
     "lines.linewidth": 1.2,
     "lines.markersize": 4,

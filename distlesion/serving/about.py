@@ -16,8 +16,8 @@ Json = dict[str, Any]
 FEW = 20  # with fewer test rows than this, a class's score says little
 LIMITATIONS = (
     "It knows only its own classes, and answers with one of them even for a condition that is none of them.",
-    "It was tested on data from the same source as it learnt from. With other clinics, devices, skin types "
-    "or ages, it may do much worse.",
+    "Its scores hold for cases like those of its test. With other clinics, devices, skin types or ages, "
+    "it may do much worse.",
     "It does not always notice a wrong or poor picture.",
     "Its percentages treat all classes as equally common, so they overstate the chance of a rare one.",
 )

@@ -102,7 +102,9 @@ def waterfall_chart(number: int, case: Case, units: Mapping[str, str], titles: T
         axes.set_xlabel(wrapped(f"Log-odds of {titles.name(best)} over {titles.name(case.rival)}", 26, 4))
         axes.locator_params("x", nbins=4)
         right = axes.secondary_yaxis("right")
-        right.set_yticks(range(len(lengths)), [f"{own:+.2f}".replace("-", "\N{MINUS SIGN}") for own in lengths])
+        right.set_yticks(
+            range(len(lengths)), [f"{own:+.2f}".replace("-", "\N{MINUS SIGN}") for own in lengths]
+        )
         for side in (axes, right):
             side.tick_params("y", length=0)
             side.spines[["left", "right"]].set_visible(False)

@@ -68,7 +68,9 @@ def render_report(model: OctModel, labelled: LabelledFeatures, audit: Audit, val
         "class_charts": [
             shap_chart(numbers[name], model.booster, known, name, units, titles) for name in drawn
         ],
-        "waterfalls": [waterfall_chart(numbers[name], case, units, titles) for name, case in examples.items()],
+        "waterfalls": [
+            waterfall_chart(numbers[name], case, units, titles) for name, case in examples.items()
+        ],
         "versus_charts": {
             name: shap_chart(
                 numbers[name], booster, known.among([str(normal), name]), name, units, titles, normal
