@@ -57,7 +57,7 @@ def save_results(
         metrics["study"] = study
 
     # Networks that have learned nothing since are as synthetic as the first model's.
-    synthetic = audit.synthetic or (config.adapt.light and metrics["adapted"]["first"]["synthetic"])
+    synthetic = audit.synthetic or (config.adapt.light and outcome.metrics["adapted"]["first"]["synthetic"])
     saved_model(run, specs, outcome.weights, split, synthetic, outcome.predictions.trust).save(run)
     write_method_tables(run, metrics)
     results = {spec.name: run.network(spec.name).read_result() for spec in specs}

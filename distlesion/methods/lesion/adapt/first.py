@@ -45,7 +45,7 @@ class FirstModel:
         """What a report and a model card say of it. That includes any model that it was adapted from."""
         facts, synthetic = self.folder.read_facts(), self.model.synthetic
         parts = ["train"] if facts.get("folds", 1) > 1 else ["train", "validation"]
-        own = {
+        own: dict[str, Any] = {
             "recipe": recipe_title(facts.get("recipe", "")),
             "data": facts.get("data") or ("synthetic data" if synthetic else ""),
             "images": sum(sum(facts.get("counts", {}).get(part, {}).values()) for part in parts),

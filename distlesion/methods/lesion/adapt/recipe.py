@@ -37,7 +37,7 @@ LIGHT = {"report.explained": 0, "compute.ray": False}
 
 def adapted_recipe(folder: RunFolder, paths: Paths, settings: Settings) -> LesionConfig:
     model, given = SavedModel.load(folder), parse(LesionConfig, settings)
-    values = DEFAULTS | _networks(model) | {"adapt.model": str(folder.path)}
+    values: dict[str, Any] = DEFAULTS | _networks(model) | {"adapt.model": str(folder.path)}
     if "per_backbone" in given:  # it adds to the first model's shapes
         asked, shapes = build_recipe(LesionConfig, values, given), values["per_backbone"]
         given["per_backbone"] = {
