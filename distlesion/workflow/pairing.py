@@ -163,7 +163,9 @@ def share_rows(contenders: Sequence[Contender]) -> Shared:
         for place, own in enumerate(contenders)
         for link in sharing(own.provenance.tested[names[place]][0] for names in shared.values())
     ]
-    group_of = {row: str(rows[0]) for rows in components(links, len(shared)) for row in rows}
+    # The draws follow the groups' names, so these give the intervals of the first result's own report.
+    named = [contenders[0].provenance.tested[names[0]][0] for names in shared.values()]
+    group_of = {row: named[rows[0]] for rows in components(links, len(shared)) for row in rows}
     classes = [_same_classes(contenders[0], rows[0], *own) for own in zip(contenders, rows, strict=True)]
 
     per = "lesion" if all(own.per == "lesion" for own in contenders) else "image"

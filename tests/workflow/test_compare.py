@@ -53,7 +53,7 @@ def test_two_runs_are_paired_by_content_and_the_report_names_no_path(run, tmp_pa
     metrics, own = (json.loads((folder / "metrics.json").read_text()) for folder in (out, run))
     first, second, rows = *metrics["results"].values(), rows_of(run)
     assert (metrics["shared_rows"], metrics["notes"], metrics["seeds"]) == (len(rows), [], [])
-    assert first["scores"]["balanced_accuracy"]["value"] == pytest.approx(own["test"]["balanced_accuracy"])
+    assert first["scores"]["balanced_accuracy"] == pytest.approx(own["test"]["interval"])
     lead = second["differences"]["balanced_accuracy"]
     assert lead["low"] < lead["value"] == pytest.approx(1 - own["test"]["balanced_accuracy"])
     assert second["differences"]["malignancy_auc"] == {"value": 0, "low": 0, "high": 0}
