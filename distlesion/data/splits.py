@@ -78,7 +78,7 @@ def make_split(
     else:
         parts = np.array([sample.split or "train" for sample in samples], dtype=object)
         _take_missing_parts(parts, labels, group_of, settings, seed)
-    known = np.array([sample.image in learned for sample in samples])
+    known = np.array([sample.image in learned for sample in samples], bool)
     parts[known] = "train"
     folds: np.ndarray = np.full(len(samples), None)
     if settings.protocol == "kfold":
