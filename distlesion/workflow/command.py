@@ -10,7 +10,7 @@ from typing import Any, Self
 from distlesion.core.display import Display
 from distlesion.core.errors import TrainingError, UserError
 from distlesion.core.files import remove_folder
-from distlesion.core.storage import StorageError
+from distlesion.core.storage import StorageError, is_uri
 from distlesion.data.dataset import Dataset
 from distlesion.data.store import remove_stores
 from distlesion.execution.executor import create_executor
@@ -22,6 +22,8 @@ from distlesion.training.specs import NetworkSpec
 from distlesion.workflow.planning import guess_schedules
 from distlesion.workflow.resume import as_started, check_same_settings
 from distlesion.workflow.tracking.tracker import Tracker
+
+REWRITE_SECONDS = 5  # between saves of the time in a bucket: GCS takes one write a second to an object
 
 
 class Command[C: Config]:
@@ -44,7 +46,7 @@ class Command[C: Config]:
         self.tracker = Tracker(config, run, self.display.say)  # idle until `track`
         self.failed: dict[str, str] = {}  # the reason, by member or segmenter
         self._started, self._stack = time.monotonic(), ExitStack()
-        self._tracking = False
+        self._tracking, self._next_save = False, 0.0
         check_builds(self.specs)
         self._started -= run.seconds if run.has_work else 0
 
@@ -82,8 +84,11 @@ class Command[C: Config]:
         self._stack.callback(self._save_last_time)
 
     def save_time(self) -> None:
+        if is_uri(self.run.path) and time.monotonic() < self._next_save:
+            return
         with suppress(StorageError):  # a time that cannot be saved should not stop training
             self.run.write_seconds(self.seconds)
+        self._next_save = time.monotonic() + REWRITE_SECONDS
 
     def track(self, synthetic: bool) -> None:
         """Starts W&B, if it is on."""
