@@ -117,7 +117,7 @@ class Dispatcher:
             self._polls, self._limit = self._polls + 1, limit
             self._changed.notify_all()
             opened = self._open()
-            self._changed.wait_for(lambda: self._events or opened or self._done, 1)
+            self._changed.wait_for(lambda: self._events or opened or self._stop or self._done, 1)
             self._remind()
             events, self._events = self._events, []
             return events, opened, self._stop or self._done
@@ -179,6 +179,12 @@ class Dispatcher:
                     self._stop = error
             if fatal:
                 self._groups.pop(number, None)
+
+    def stop(self, error: UserError) -> None:
+        """For a worker that meets a fault which no retry would mend."""
+        with self._changed:
+            self._stop = error
+            self._changed.notify_all()
 
     def close(self) -> None:
         with self._changed:

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import torch
 
 from distlesion.core.errors import UserError
 from distlesion.core.memory import freed_memory_kept
@@ -19,7 +18,7 @@ from distlesion.settings.schema import ComputeConfig
 from distlesion.sweep.search import Objective, Search, run_in_turn
 from distlesion.training.backlog import Backlog, Failure
 from distlesion.training.cohorts import CUDA_QUEUES, Cohort, Devices, Event, Schedule
-from distlesion.training.devices import allowed_cpus, devices_of, local_device
+from distlesion.training.devices import allowed_cpus, devices_of, gpu_fault, local_device, usable_gpus
 from distlesion.training.running import release_memory, train_cohort
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class Executor:
     def devices(self) -> Devices:
         """The most that the plan may use."""
         os.environ.update({name: os.environ.get(name, value) for name, value in CUDA_QUEUES.items()})
-        node = {"CPU": allowed_cpus(self.compute), "GPU": min(1, torch.cuda.device_count())}
+        node = {"CPU": allowed_cpus(self.compute), "GPU": min(1, self._own_gpus)}
         return devices_of([node], self.compute)
 
     def map[Item, Value](self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
@@ -108,6 +107,12 @@ class Executor:
                 on_event(backlog.retry(cohort, Failure.of(error)))
             if backlog.waiting:
                 release_memory()
+
+    @cached_property
+    def _own_gpus(self) -> int:
+        if self.compute.device == "auto" and (fault := gpu_fault()):
+            self.say(f"{fault}. Until then, training uses the CPU cores.")
+        return usable_gpus(self.compute.device)
 
 
 def create_executor(compute: ComputeConfig, say: Callable[[str], None] = lambda text: None) -> Executor:

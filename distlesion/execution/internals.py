@@ -6,7 +6,6 @@ from typing import Any
 
 from ray._common.utils import get_system_memory
 from ray._private import ray_constants
-from ray._private.utils import get_num_cpus
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
@@ -34,11 +33,6 @@ def loopback_driver() -> Iterator[None]:
         replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
     ):
         yield
-
-
-def machine_cpus() -> int:
-    """The cores that Ray would count here. A container's limit applies."""
-    return int(get_num_cpus(override_docker_cpu_warning=True))
 
 
 def machine_memory() -> int:

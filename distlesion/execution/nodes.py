@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,9 @@ def live_workers() -> list[Resources]:
     return [node["Resources"] for node in live_nodes() if node["Resources"].get("CPU")]
 
 
-def fullest_cluster() -> list[Resources]:
+def fullest_cluster(say: Callable[[str], None] = lambda text: None) -> list[Resources]:
     """Every node of an autoscaling cluster at its largest. Only its launcher's settings say so."""
-    config = _kuberay_config() if "RAY_CLUSTER_NAME" in os.environ else _launcher_config()
+    config = _kuberay_config(say) if "RAY_CLUSTER_NAME" in os.environ else _launcher_config()
     kinds, most = config.get("available_node_types", {}), config.get("max_workers", 0)
     head = kinds.get(config.get("head_node_type"), {}).get("resources", {})
     nodes = [head]
@@ -87,8 +87,16 @@ def _launcher_config() -> dict[str, Any]:
     return yaml.safe_load(path.read_bytes()) if path.is_file() else {}
 
 
-def _kuberay_config() -> dict[str, Any]:
+def _kuberay_config(say: Callable[[str], None]) -> dict[str, Any]:
     """The head's service account may read its RayCluster if, and only if, that autoscales."""
-    with suppress(OSError):
+    try:
         return kuberay_config(_NAMESPACE.read_text().strip(), os.environ["RAY_CLUSTER_NAME"])
-    return {}
+    except FileNotFoundError:  # the pod has no account
+        return {}
+    except OSError as error:
+        if getattr(getattr(error, "response", None), "status_code", None) != HTTPStatus.FORBIDDEN:
+            note = f"The RayCluster cannot be read ({error}), so the plan is for the present workers."
+            if "CERTIFICATE_VERIFY_FAILED" in note:
+                note += " Ray's autoscaler will refuse this certificate too; turn it off, and set `replicas`."
+            say(note)
+        return {}

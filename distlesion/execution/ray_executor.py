@@ -6,13 +6,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
 import ray
 import ray.data
-import torch
 from ray import cloudpickle
 
 from distlesion.core.errors import UserError
@@ -64,17 +64,17 @@ class RayExecutor(Executor):
                 self._early = WorkerGroups(expected, self._scratch, early=True)
 
         if self._own and not self._local:
-            self._local = session.LocalRay(self._log, start_workers, num_cpus=self._cpus())
+            self._local = session.LocalRay(self._log, start_workers, num_cpus=allowed_cpus(self.compute))
             self._stack.callback(self._local.close)
 
     def devices(self) -> Devices:
         if self._own:
-            return devices_of([{"CPU": self._cpus(), "GPU": torch.cuda.device_count()}], self.compute)
+            return devices_of([{"CPU": allowed_cpus(self.compute), "GPU": self._own_gpus}], self.compute)
         if not self.spread:
             return devices_of(nodes.live_workers(), self.compute)
-        if not (fullest := nodes.fullest_cluster()):
+        if not self._fullest:
             nodes.wait_for_worker(self.say, self.compute.device == "gpu")
-        devices = devices_of(fullest or nodes.live_workers(), self.compute)
+        devices = devices_of(self._fullest or nodes.live_workers(), self.compute)
         return replace(devices, most_parallel=groups_of_head(internals.machine_memory()))
 
     def map[Item, Value](self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
@@ -145,8 +145,9 @@ class RayExecutor(Executor):
         groups, self._early = self._early or WorkerGroups(schedule, self._scratch), None
         groups.train(schedule, dataset, run, on_event, parallel)
 
-    def _cpus(self) -> int:
-        return min(allowed_cpus(self.compute), internals.machine_cpus())
+    @cached_property
+    def _fullest(self) -> list[nodes.Resources]:
+        return nodes.fullest_cluster(self.say)
 
     def _connect(self) -> None:
         """Waits for Ray. From then on, what its libraries print goes to the log."""

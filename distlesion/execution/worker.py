@@ -11,6 +11,7 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
+from distlesion.core.errors import UserError
 from distlesion.core.memory import collect_rarely
 from distlesion.core.storage import StorageError
 from distlesion.execution.internals import Trainer
@@ -69,7 +70,12 @@ class Worker:
         self._import_the_rest()
         if not (cohort := self._take()):
             return
-        (dataset, run), device = ray.get(ray.get(self._dispatcher.inputs.remote())), self._device()
+        try:
+            device = self._device()
+        except UserError as error:
+            ray.get(self._dispatcher.stop.remote(error))
+            return
+        dataset, run = ray.get(ray.get(self._dispatcher.inputs.remote()))
         while cohort:
             try:
                 if not run.stamp.is_file():
@@ -77,7 +83,9 @@ class Worker:
                         f"A node cannot see {run.path}; give --out a URI or a mount that all share."
                     )
                 if device.type == "cpu":
-                    cohort = replace(cohort, loaders=0)
+                    # A plan for a GPU gave its cores to the loaders.
+                    idle = cohort.cpus if cohort.gpu and not cohort.specs[0].config.compute.threads else 0
+                    cohort = replace(cohort, loaders=0, threads=max(cohort.threads, idle))
                 train_cohort(cohort, dataset, run, device, self._emit)
             except Exception as error:
                 failure = Failure.of(error)
@@ -103,15 +111,15 @@ class Worker:
         return broadcast_from_rank_zero(cohort) if self.like.workers > 1 else cohort
 
     def _device(self) -> Any:
-        import torch
+        from distlesion.training.devices import granted_device
 
-        device = torch.device("cpu")
-        if self.like.gpu and torch.cuda.is_available():
+        device = granted_device(self.like.gpu, self.like.specs[0].config.compute)
+        if device.type == "cuda":
             from ray.train.torch import get_device
 
             device = get_device()
         elif self.like.gpu:  # Ray's GPUs may be only logical
-            note = "Ray gave a worker a GPU that PyTorch cannot use, so it trains on the CPU."
+            note = "Ray gave a worker a GPU that its machine does not have, so it trains on the CPU."
             self._emit(Event([], note=note))
         if self.like.workers > 1:
             _form_process_group("nccl" if device.type == "cuda" else "gloo")

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 
 from distlesion.core.errors import UserError
@@ -116,7 +117,7 @@ def _sigmoid(logits: np.ndarray) -> np.ndarray:
 
 
 def _threads() -> int:
-    """As PyTorch does, it obeys OMP_NUM_THREADS and the process's share of the cores."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """It obeys OMP_NUM_THREADS, or else the process's affinity and a container's limit."""
+    allowed = joblib.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return int(asked) if asked.isdecimal() and int(asked) else allowed

@@ -1,15 +1,17 @@
 """Device settings. They follow fixed rules, so two runs with one seed on one machine agree."""
 
-import os
 import platform
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import joblib
 import psutil
 import torch
 
 from distlesion.core.errors import UserError
+from distlesion.core.hardware import has_nvidia_gpu
 from distlesion.settings.networks import TrainConfig
 from distlesion.settings.schema import ComputeConfig
 from distlesion.training.cohorts import Devices
@@ -53,15 +55,70 @@ def choose_precision(train: TrainConfig, device: torch.device) -> str:
     return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
 
 
+def gpu_fault() -> str | None:
+    """Why PyTorch cannot use a GPU that this machine has, with the remedy.
+
+    It starts no kernel, which would take memory on every GPU for as long as this process lives.
+    """
+    build = f"PyTorch {torch.__version__}"
+    if not torch.cuda.is_available():
+        # PyTorch also counts the GPUs whose driver is too old for it.
+        if not (torch.cuda.device_count() or has_nvidia_gpu()):
+            return None
+        if not torch.version.cuda:
+            return f"{build} is built without CUDA; install a CUDA build"
+        return (
+            f"{build} cannot use the GPU; install an NVIDIA driver for CUDA {torch.version.cuda}, "
+            "or a CUDA build of PyTorch that your driver supports"
+        )
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    for index in range(torch.cuda.device_count() if built else 0):  # AMD's architectures have other names
+        has = torch.cuda.get_device_capability(index)
+        # Machine code serves later GPUs of its own generation, and PTX serves all later ones.
+        if not any(
+            (int(major), int(minor)) <= has and (kind == "compute" or int(major) == has[0])
+            for kind, major, minor in built
+        ):
+            return (
+                f"{build} has no kernels for the {torch.cuda.get_device_name(index)}; install a CUDA build "
+                "that has, or choose other GPUs with CUDA_VISIBLE_DEVICES"
+            )
+    return None
+
+
+def usable_gpus(wanted: str) -> int:
+    """How many of this machine's GPUs to use. `wanted` is auto, cpu or gpu."""
+    if wanted == "cpu":
+        return 0
+    if (fault := gpu_fault()) and wanted == "gpu":
+        raise UserError(f"{fault}.")
+    return 0 if fault else torch.cuda.device_count()
+
+
 def local_device(wanted: str) -> torch.device:
-    """`wanted` is auto, cpu or gpu."""
-    if wanted == "gpu" and not torch.cuda.is_available():
+    """The device for work in this process. It also holds PyTorch's threads to a container's limit."""
+    gpus = usable_gpus(wanted)
+    if wanted == "gpu" and not gpus:
         raise UserError("A GPU was asked for, but PyTorch finds none; leave the device at auto.")
-    return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
+    if torch.get_num_threads() > (cores := joblib.cpu_count()):
+        torch.set_num_threads(cores)
+    return torch.device("cuda" if gpus else "cpu")
+
+
+def granted_device(gpu: bool, compute: ComputeConfig) -> torch.device:
+    """The device of a worker. A GPU that is only one of Ray's labels gives the CPU, under `auto` alone."""
+    if gpu and (fault := gpu_fault()):
+        raise UserError(f"On {platform.node()}: {fault}.")
+    if gpu and torch.cuda.is_available():
+        return torch.device("cuda")
+    if gpu and compute.device == "gpu":
+        raise UserError(f"On {platform.node()}: Ray counts a GPU, but PyTorch finds none; check its driver.")
+    return torch.device("cpu")
 
 
 def allowed_cpus(compute: ComputeConfig) -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The process's affinity and a container's limit both apply."""
+    allowed: int = joblib.cpu_count()
     return min(allowed, compute.cpus or allowed)
 
 

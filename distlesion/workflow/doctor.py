@@ -17,6 +17,7 @@ from distlesion.models.backbones import check_weights
 from distlesion.runs.folder import RunFolder
 from distlesion.settings.schema import Config
 from distlesion.training.cohorts import Cohort
+from distlesion.training.devices import gpu_fault
 from distlesion.training.specs import NetworkSpec
 from distlesion.workflow.fetching import fetch_inputs
 from distlesion.workflow.planning import guess_schedules
@@ -57,6 +58,9 @@ def examine(config: Config, specs: Sequence[NetworkSpec], run: RunFolder | None)
         if checks[0].passed:
             checks.append(_attempt("request", fit))
             checks += check_nodes(executor, run, cohorts, LEAST_CACHE)
+            # `train` would go on without this GPU.
+            if config.compute.device == "auto" and not executor.spread and (fault := gpu_fault()):
+                checks.append(Check("GPU", False, f"{fault}. Or set compute.device=cpu."))
         checks.append(_attempt("weights", weights))
     return checks
 
@@ -118,8 +122,7 @@ def check_nodes(
     versions = ", ".join(f"{name} {version}" for name, version in own.versions.items())
     check("versions", versions, other_versions)
     if gpu:
-        driver = "PyTorch cannot use its GPU; install a CUDA build that its driver supports."
-        check("GPU drivers", f"usable on {where}", lambda node: driver if node.gpu_fault else None)
+        check("GPU drivers", f"usable on {where}", lambda node: node.gpu_fault)
     if run and marker:
         check("storage", f"{run.path} can be written from {where}", lambda node: node.storage_fault)
     check("shared memory", f"the loaders need {size_of(shared)}", little_shared_memory)

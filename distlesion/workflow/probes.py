@@ -1,6 +1,5 @@
 """Collects the facts about one node that `doctor` checks. It runs on every node, so it imports little."""
 
-import os
 import platform
 import shutil
 import uuid
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from distlesion.core.errors import UserError
 from distlesion.core.files import cache_folder, write_text
+from distlesion.core.hardware import has_nvidia_gpu
 from distlesion.core.version import VERSION
 
 # Their versions affect the results, or the data that nodes exchange.
@@ -23,7 +23,7 @@ class Node:
     cache: str
     cache_free: int
     shared_memory: int | None  # free bytes, where the system has a limit
-    gpu_fault: bool
+    gpu_fault: str | None
     storage_fault: str | None
 
 
@@ -36,7 +36,7 @@ def probe(marker: Path | None, gpu: bool) -> Node:
         str(cache),
         shutil.disk_usage(cache).free,
         shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else None,
-        gpu and _has_unusable_gpu(),
+        _gpu_fault() if gpu else None,
         _storage_fault(marker) if marker else None,
     )
 
@@ -49,12 +49,12 @@ def _version(package: str) -> str:
         return "missing"
 
 
-def _has_unusable_gpu() -> bool:
-    if not Path("/dev/nvidiactl").exists() or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
-        return False
-    import torch
+def _gpu_fault() -> str | None:
+    if not has_nvidia_gpu():
+        return None
+    from distlesion.training.devices import gpu_fault
 
-    return torch.cuda.device_count() == 0
+    return (fault := gpu_fault()) and f"{fault}."
 
 
 def _storage_fault(marker: Path) -> str | None:

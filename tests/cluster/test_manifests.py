@@ -116,8 +116,15 @@ def test_a_job_runs_todays_command_resumes_and_cleans_up(name):
         mounts = pod["containers"][0]["volumeMounts"]
         shared = ("s3://", "gs://", *(f"{m['mountPath']}/" for m in mounts if m["name"] in claims))
         assert all(path.startswith(shared) for path in (*arguments.data, arguments.out))
+    # Unsent W&B records go to a run in a bucket, and else need the volume.
+    variables = {v["name"]: v.get("value") for v in pods["head"]["spec"]["containers"][0]["env"]}
+    assert "://" in arguments.out or variables["WANDB_DIR"].startswith(shared)
 
     assert job["spec"]["backoffLimit"] > 0 and job["spec"]["preRunningDeadlineSeconds"] > 0
+    assert job["spec"]["submitterConfig"] == {"backoffLimit": 0}  # a lost head then counts as a failed try
+    seconds, tries = job["spec"]["preRunningDeadlineSeconds"], job["spec"]["backoffLimit"] + 1
+    page = " ".join((K8S / "README.md").read_text().split())
+    assert f"{seconds // 60} minutes to start" in page and f"after {seconds * tries // 3600} hours" in page
     assert job["spec"]["shutdownAfterJobFinishes"] is True
     assert "runtimeEnvYAML" not in job["spec"]  # it ends up on a command line
     assert len(job["metadata"]["name"]) <= 47
@@ -152,7 +159,7 @@ def test_the_cluster_is_closed_and_holds_no_secret(name):
     for role, pod in pods.items():
         assert ports(pod) == [8265 if role == "submitter" else "all"]
         variables = pod["spec"]["containers"][0].get("env", [])
-        assert all("secretKeyRef" in variable["valueFrom"] for variable in variables)
+        assert all(v["name"] == "WANDB_DIR" or "secretKeyRef" in v["valueFrom"] for v in variables)
         assert ("WANDB_API_KEY" in [variable["name"] for variable in variables]) == (role == "head")
         assert pod["spec"].get("automountServiceAccountToken", True) == (role == "head")
 

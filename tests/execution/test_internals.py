@@ -37,11 +37,6 @@ print(ray.util.get_node_ip_address())
     ]
 
 
-def test_a_containers_limit_on_cores_applies(monkeypatch):
-    monkeypatch.setattr(ray._private.utils, "_get_docker_cpus", lambda: 1.5)
-    assert internals.machine_cpus() == 1
-
-
 @pytest.mark.parametrize("limit", ["1000000", "max"])
 def test_a_containers_limit_on_memory_applies(tmp_path, monkeypatch, limit):
     (file := tmp_path / "memory.max").write_text(limit)

@@ -60,7 +60,7 @@ def without_the_mount(probe):
         (lambda probe: replace(probe(), versions={"timm": "0.1"}), "versions", "timm is 0.1 and not"),
         (lambda probe: replace(probe(), shared_memory=2**20), "shared memory", "--shm-size"),
         (lambda probe: replace(probe(), cache_free=10), "disk", "DISTLESION_CACHE"),
-        (lambda probe: replace(probe(), gpu_fault=True), "GPU drivers", "CUDA build"),
+        (lambda probe: replace(probe(), gpu_fault="Install a CUDA build."), "GPU drivers", "CUDA build"),
         (lambda probe: ModuleNotFoundError("No module named 'distlesion'"), "nodes", "--working-dir"),
         (without_the_mount, "storage", "a mount that all nodes share"),
     ],

@@ -5,12 +5,15 @@ import os
 import socket
 import subprocess
 import sys
+import zipfile
 from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
+from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
+from distlesion.core import storage
 from distlesion.core.errors import UserError
 from distlesion.ensemble.combine import fit_ensemble
 from distlesion.ensemble.members import Member
@@ -66,7 +69,7 @@ def recipe(**wandb):
 
 def folder_of(path, id="one"):
     """What the tracker reads of a RUN."""
-    run = SimpleNamespace(id=id, report=path / "report.html", predictions=path / "predictions.csv")
+    run = SimpleNamespace(id=id, path=path, report=path / "report.html", predictions=path / "predictions.csv")
     run.report.write_text(f"<img alt={PATIENT}>")
     run.predictions.write_text(f"image\n{PATIENT}\n")
     return run
@@ -184,6 +187,24 @@ def test_the_report_goes_only_when_asked_for_and_other_pipelines_need_no_ensembl
     assert {"report.html", "predictions.csv"} < {f.path for files in logged.of("files") for f in files.files}
     assert (logged.run.run_group, list(logged.run.tags), logged.exit_code) == ("mine", ["synthetic"], 0)
     assert len(logged.table("classes")) == 3
+
+
+def test_unsent_records_of_a_run_in_a_bucket_outlive_the_machine(tmp_path, monkeypatch):
+    (kept := tmp_path / "bucket/run/.wandb").mkdir(parents=True)
+    monkeypatch.setattr(
+        storage, "_filesystem", lambda *_: SubTreeFileSystem(str(tmp_path), LocalFileSystem())
+    )
+    monkeypatch.setenv("WANDB_DIR", str(tmp_path / "pod"))
+    run, said = folder_of(tmp_path), []
+    run.path = storage.locate("s3://bucket/run")
+    with Tracker(recipe(), run, said.append) as tracker:
+        tracker.results(metrics())
+    (archive,) = kept.iterdir()
+    assert f"s3://bucket/run/.wandb/{archive.name}" in said[-1] and said[-1].endswith("pod/one.")
+    (tmp_path / "pod").rename(tmp_path / "gone")
+    with zipfile.ZipFile(archive) as records:
+        records.extractall(tmp_path / "pod/one")
+    assert len(offline_runs(tmp_path / "pod")["summary"].table("classes")) == 3
 
 
 def test_a_resumed_run_keeps_its_id_and_another_run_does_not(tmp_path, server):

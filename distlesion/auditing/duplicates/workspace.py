@@ -1,12 +1,12 @@
 """The threads, cache and progress display that the stages of a search share."""
 
-import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
+import joblib
 from threadpoolctl import threadpool_limits
 
 from distlesion.core.errors import UserError
@@ -14,7 +14,7 @@ from distlesion.core.files import cache_folder
 from distlesion.data.images import DECODER_VERSION
 
 CACHE_VERSION = 2  # raise it whenever a fingerprint, an embedding or the score of a pair would change
-THREADS = min(8, os.cpu_count() or 1)
+THREADS = min(8, joblib.cpu_count())
 
 Progress = Callable[[str, int, int], None]
 

@@ -16,7 +16,7 @@ from distlesion.sweep.space import Space, Values, candidate, corners, stored_val
 from distlesion.sweep.trials import Step
 from distlesion.training.cohorts import WORKER_BYTES, Cohort, Cost, Devices, plan_cohorts
 from distlesion.training.costs import check_builds, estimate
-from distlesion.training.devices import local_device
+from distlesion.training.devices import granted_device
 from distlesion.training.learner import Learner
 from distlesion.training.loop import train_epochs
 from distlesion.training.running import release_memory, start_cohort
@@ -117,7 +117,7 @@ class Classifiers:
     def __call__(self, values: Values) -> Iterator[Step]:
         if self.resources.gpu or self.resources.compiled:
             release_memory()  # of the trial before
-        device = local_device("auto" if self.resources.gpu else "cpu")
+        device = granted_device(self.resources.gpu, self.config.compute)
         resources = self.resources if device.type == "cuda" else replace(self.resources, loaders=0)
         cohorts: dict[str, list[ClassifierSpec]] = {}
         for spec in trial_specs(candidate(self.config, values)):

@@ -5,9 +5,12 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +20,8 @@ from typing import Any, Self
 import psutil
 
 from distlesion.core.errors import UserError
-from distlesion.core.files import cache_folder
+from distlesion.core.files import cache_folder, copy_file
+from distlesion.core.storage import StorageError, is_uri
 from distlesion.runs.folder import RunFolder
 from distlesion.settings.schema import Config
 from distlesion.workflow.tracking.contents import numbers, shareable_settings, summary
@@ -52,6 +56,7 @@ class Tracker:
         self._id = self._run.id
         # A folder for each RUN, so that sending one RUN's records later sends no other's.
         folder = Path(os.environ.get("WANDB_DIR") or cache_folder("wandb")).expanduser().absolute() / self._id
+        self._folder, self._unsent = folder, False
         self._remedy = f"send them with: wandb sync --include-online {shlex.quote(str(folder / 'wandb'))}"
         options = {
             "project": wandb.project,
@@ -100,7 +105,9 @@ class Tracker:
         for thread in self._threads:
             thread.join(1)
         if sender.wait():
-            self._say(f"W&B may lack some records; {self._remedy}")
+            self._remark(f"W&B may lack some records; {self._remedy}")
+        if self._unsent and is_uri(self._run.path):
+            self._keep_with_the_run()
 
     def epoch(self, name: str, config: Config, record: Mapping[str, Any]) -> None:
         """Sends one entry of a network's history. An epoch that W&B already has is passed over."""
@@ -142,4 +149,19 @@ class Tracker:
         assert sender.stdout
         with sender.stdout:
             for line in sender.stdout:
-                self._say(line.rstrip())
+                self._remark(line.rstrip())
+
+    def _remark(self, text: str) -> None:
+        self._unsent |= text.endswith(self._remedy)
+        self._say(text)
+
+    def _keep_with_the_run(self) -> None:
+        """A run in a bucket outlives its machine, whose disk may go with a pod."""
+        kept = self._run.path / f".wandb/{uuid.uuid4().hex[:8]}.zip"
+        try:
+            with tempfile.TemporaryDirectory() as temporary:
+                copy_file(Path(shutil.make_archive(f"{temporary}/records", "zip", self._folder)), kept)
+        except (OSError, StorageError) as error:  # it must not hide how the command ended
+            self._say(f"W&B's records could not be copied to the run: {error}")
+        else:  # the records name their tables by absolute paths
+            self._say(f"W&B's records are also in {kept}; on another machine, unpack it in {self._folder}.")

@@ -5,7 +5,11 @@ metadata:
 spec:
   # Each overlay adds the entrypoint. A retry builds a new cluster and runs it again, which resumes its RUN.
   backoffLimit: 3
-  preRunningDeadlineSeconds: 1800
+  preRunningDeadlineSeconds: 1800  # for each try
+  # KubeRay retries a job whose submitter has failed, but not one whose head has been silent for five minutes.
+  # So the submitter fails as soon as it loses the head, and does not wait for another.
+  submitterConfig:
+    backoffLimit: 0
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
   submitterPodTemplate:  # KubeRay's own does not pass the restricted standard

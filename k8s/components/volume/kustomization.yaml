@@ -11,6 +11,9 @@ patches:
         path: /spec/headGroupSpec/template/spec/containers/0/volumeMounts/-
         value: &mount {name: shared, mountPath: /shared}
       - op: add
+        path: /spec/headGroupSpec/template/spec/containers/0/env/-
+        value: {name: WANDB_DIR, value: /shared/wandb}  # so that unsent records outlive the pod
+      - op: add
         path: /spec/workerGroupSpecs/0/template/spec/volumes/-
         value: *volume
       - op: add
