@@ -130,7 +130,7 @@ def test_predict_reproduces_the_run_and_explains_each_scan(data, trained, tmp_pa
         found = {row["image"]: float(row[NAME]) for row in read_csv(out) if row["image"] in expected}
         assert found == expected
         page = (tmp_path / "out.html").read_text()
-        assert page.count("Usual in Normal") == page.count("Log-odds of") == 36
+        assert page.count("<th>Usual in Normal") == page.count("Log-odds of") == 36
         assert page.count("data:image/jpeg") == (36 if images.is_dir() else 0)
 
 

@@ -15,7 +15,7 @@ from distlesion.methods.oct.settings import OctServeConfig
 from distlesion.runs.folder import RunFolder
 from distlesion.serving.messages import Limits
 from distlesion.serving.uploads import Upload
-from tests.support.oct import PITCH, trained_run, write
+from tests.support.oct import PITCH, TINY, trained_run, write
 
 TABLE = {"compute.ray": False, "oct.start": "features", "oct.features": {"depth": None}}
 
@@ -47,8 +47,10 @@ def scaled(factor):
     return {name: size * factor for name, size in PITCH.items()}
 
 
-def test_new_scans_pass_and_classes_that_say_nothing_of_malignancy_never_get_a_no(run, new):
-    referrals = distlesion.predict(run, new / "images").referrals
+def test_new_scans_pass_and_classes_that_say_nothing_of_malignancy_never_get_a_no(run, new, tmp_path):
+    # The shared run's U-Net is so rough that it misses nuclei on some CPUs, which is flagged too.
+    better = distlesion.train("demo-oct", run.parent / "data", tmp_path, TINY | {"train.epoch_size": 1400})
+    referrals = distlesion.predict(better.path, new / "images").referrals
     assert "no" not in referrals
     assert referrals.count("") >= 0.9 * len(referrals)  # the limit comes from only 27 scans
 
