@@ -81,8 +81,9 @@ class RunFolder:
         self.model = self.path / "model.json"
         self.predictions = self.path / "predictions.csv"
         self.sketches = self.path / "sketches.bin"
-        # An adapted run has these three of the model that it started from.
+        # An adapted run has these of the model that it started from.
         self.origin = self.path / "first/origin.json"
+        self.first_answers = self.path / "first/answers.json"
         self.inherited = self.path / "first/splits.csv"
         self.inherited_sketches = self.path / "first/sketches.bin"
         self.log = self.path / "train.log"

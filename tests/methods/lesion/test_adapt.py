@@ -99,7 +99,7 @@ def test_a_stopped_run_continues_with_what_the_model_knew_and_remembers_its_imag
     assert source["images"] == len(RunFolder(out).read_learned())
 
 
-def test_the_light_mode_changes_no_network(first, clinic, tmp_path):
+def test_the_light_mode_changes_no_network(first, clinic, tmp_path, monkeypatch):
     result = distlesion.adapt(first, clinic, tmp_path / "run", ["adapt.light=true"])
     before, after = (
         load_tensors(RunFolder(run).network("test_resnet/linear+se").weights)[0]
@@ -108,6 +108,9 @@ def test_the_light_mode_changes_no_network(first, clinic, tmp_path):
     assert all(before[key].equal(after[key]) for key in before if not key.startswith("familiarity"))
     counts = result.metrics["run"]["counts"]
     assert sum(counts["validation"].values()) > 3 * sum(counts["test"].values())
+    monkeypatch.setattr("distlesion.methods.lesion.adapt.before.Predictor", None)  # its answers are saved
+    again = distlesion.adapt(first, clinic, result.path, ["adapt.light=true", "report.mistakes=1"])
+    assert again.metrics["adapted"] == result.metrics["adapted"]
     assert "No network was trained" in (result.path / "report.html").read_text()
     assert RunFolder(result.path).read_counts() == counts["validation"]  # which `prevalence` divides by
     assert RunFolder(result.path).read_model()["synthetic"] and not result.metrics["synthetic"]

@@ -1,16 +1,21 @@
 """Compares the first model with the adapted one, on the same test rows."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from distlesion.core.errors import UserError
+from distlesion.data.dataset import digest_of
 from distlesion.data.fields import patient_fields
+from distlesion.data.manifest import Sample
 from distlesion.ensemble.lesions import by_lesion
 from distlesion.inference.prediction import Predictor
 from distlesion.methods.lesion.adapt.first import FirstModel
 from distlesion.methods.lesion.ensembling import Outcome
 from distlesion.reporting.paired import paired_difference
+from distlesion.runs.folder import read_json, write_json
 from distlesion.settings.verbs import InferenceConfig
 from distlesion.workflow.command import Command
 from distlesion.workflow.method import RunData
@@ -23,15 +28,7 @@ def compare_with_first(
     classes, rows = data.dataset.split.classes, outcome.rows["test"]
     joined, samples = first.join(classes), {sample.image: sample for sample in data.audit.samples}
     tested = [samples[row.image] for row in outcome.images["test"]]
-    found = Predictor(first.folder, InferenceConfig(command.config.compute.device), first.model).predict(
-        [sample.path for sample in tested],
-        list(patient_fields(tested, first.model.fields, []).values()),
-        partial(command.display.progress, "Predicting with the first model"),
-    )
-    known = {old: name for name, old in joined.items()}
-    found = by_lesion(found, [data.lesions.get(sample.image, sample.image) for sample in tested])
-    best = np.where(np.isin(found.classes, list(known)), found.probabilities, -1).argmax(1)
-    before = np.array([known.get(found.classes[index], "") for index in best])
+    before = np.array(_first_answers(command, first, data, tested))
     after = np.array(outcome.predictions.predictions[-len(rows) :])
     labels, groups = np.array([row.label for row in rows]), np.array([row.group for row in rows])
 
@@ -51,3 +48,27 @@ def compare_with_first(
             for own in [labels == name]
         },
     }
+
+
+def _first_answers(command: Command, first: FirstModel, data: RunData, tested: list[Sample]) -> list[str]:
+    """Its class for each test row. They are saved, so that new report settings need no prediction."""
+    known = {old: name for name, old in first.join(data.dataset.split.classes).items()}
+    fields = list(patient_fields(tested, first.model.fields, []).values())
+    lesions = [data.lesions.get(sample.image, sample.image) for sample in tested]
+    pictures = [data.dataset.sources[sample.image].file.digest for sample in tested]
+    key, path = (
+        digest_of([first.digest, first.model.networks, known, fields, lesions, pictures]),
+        command.run.first_answers,
+    )
+    with suppress(FileNotFoundError, KeyError, UserError):  # then they are made again
+        return read_json(path)[key]
+    found = Predictor(first.folder, InferenceConfig(command.config.compute.device), first.model).predict(
+        [sample.path for sample in tested],
+        fields,
+        partial(command.display.progress, "Predicting with the first model"),
+    )
+    found = by_lesion(found, lesions)
+    best = np.where(np.isin(found.classes, list(known)), found.probabilities, -1).argmax(1)
+    answers = [known.get(found.classes[index], "") for index in best]
+    write_json(path, {key: answers})
+    return answers
