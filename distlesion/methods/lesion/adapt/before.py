@@ -28,7 +28,7 @@ def compare_with_first(
     classes, rows = data.dataset.split.classes, outcome.rows["test"]
     joined, samples = first.join(classes), {sample.image: sample for sample in data.audit.samples}
     tested = [samples[row.image] for row in outcome.images["test"]]
-    before = np.array(_first_answers(command, first, data, tested))
+    before = np.array(_first_answers(command, first, joined, data, tested))
     after = np.array(outcome.predictions.predictions[-len(rows) :])
     labels, groups = np.array([row.label for row in rows]), np.array([row.group for row in rows])
 
@@ -50,16 +50,16 @@ def compare_with_first(
     }
 
 
-def _first_answers(command: Command, first: FirstModel, data: RunData, tested: list[Sample]) -> list[str]:
+def _first_answers(
+    command: Command, first: FirstModel, joined: dict[str, str], data: RunData, tested: list[Sample]
+) -> list[str]:
     """Its class for each test row. They are saved, so that new report settings need no prediction."""
-    known = {old: name for name, old in first.join(data.dataset.split.classes).items()}
+    known = {old: name for name, old in joined.items()}
     fields = list(patient_fields(tested, first.model.fields, []).values())
     lesions = [data.lesions.get(sample.image, sample.image) for sample in tested]
     pictures = [data.dataset.sources[sample.image].file.digest for sample in tested]
-    key, path = (
-        digest_of([first.digest, first.model.networks, known, fields, lesions, pictures]),
-        command.run.first_answers,
-    )
+    key = digest_of([first.digest, first.model.networks, known, fields, lesions, pictures])
+    path = command.run.first_answers
     with suppress(FileNotFoundError, KeyError, UserError):  # then they are made again
         return read_json(path)[key]
     found = Predictor(first.folder, InferenceConfig(command.config.compute.device), first.model).predict(
