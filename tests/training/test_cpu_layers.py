@@ -30,19 +30,19 @@ def fused(layer):
     ("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 0), (5, 1, 2), (5, 2, 2), (7, 2, 0)]
 )
 @pytest.mark.parametrize("bf16", [False, True])
-def test_fast_depthwise_gradients_are_torchs_own(kernel, stride, padding, bf16):
+@pytest.mark.parametrize("bias", [False, True])
+def test_fast_depthwise_gradients_are_torchs_own(kernel, stride, padding, bf16, bias):
     torch.manual_seed(0)
-    layer = nn.Conv2d(16, 16, kernel, stride, padding, groups=16, bias=False).to(
+    layer = nn.Conv2d(16, 16, kernel, stride, padding, groups=16, bias=bias).to(
         memory_format=torch.channels_last
     )
     images = torch.randn(3, 16, 11, 14).contiguous(memory_format=torch.channels_last).requires_grad_()
-    expected = torch.autograd.grad(layer(images).square().sum(), [images, layer.weight])
+    learning = [images, *layer.parameters()]
+    expected = torch.autograd.grad(layer(images).square().sum(), learning)
     with torch.autocast("cpu", torch.bfloat16, bf16), FastFunctions():
         output = layer(images)
-    assert "Depthwise" in output.grad_fn.name()
-    for found, wanted in zip(
-        torch.autograd.grad(output.square().sum(), [images, layer.weight]), expected, strict=True
-    ):
+    assert "Depthwise" in (output.grad_fn.next_functions[0][0] if bias else output.grad_fn).name()
+    for found, wanted in zip(torch.autograd.grad(output.square().sum(), learning), expected, strict=True):
         assert (found - wanted).norm() < (0.01 if bf16 else 1e-5) * wanted.norm()
 
 
@@ -71,6 +71,31 @@ def test_layers_as_matrix_products_give_torchs_outputs_and_gradients(layer, shap
         for output in (fast, layer(inputs))
     )
     assert all(close(*pair, 0.01) for pair in zip(found, wanted, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "options", "is_product"),
+    [
+        (9, {}, True),
+        (9, {"attn_mask": None, "dropout_p": 0.0, "is_causal": False}, True),
+        (9, {"attn_mask": torch.eye(9)}, False),
+        (9, {"is_causal": True}, False),
+        (9, {"scale": 0.1}, False),
+        (301, {}, False),
+    ],
+)
+def test_attention_as_matrix_products_gives_torchs_outputs_and_gradients(tokens, options, is_product):
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 2, 4, tokens, 16, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16), FastFunctions():
+        fast = nn.functional.scaled_dot_product_attention(*inputs.bfloat16(), **options)
+    assert ("Attention" not in fast.grad_fn.name()) == is_product
+    given = torch.randn(fast.shape)
+    found, wanted = (
+        [output, *torch.autograd.grad(output, inputs, given)]
+        for output in (fast, nn.functional.scaled_dot_product_attention(*inputs, **options))
+    )
+    assert all(close(*pair, 0.02) for pair in zip(found, wanted, strict=True))
 
 
 @pytest.mark.parametrize("activation", [nn.Identity, nn.ReLU, nn.SiLU])

@@ -1,6 +1,7 @@
 """Layers that are faster as plain matrix products, since oneDNN spends much of their time on setting up."""
 
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch.nn import functional
 
 FEW_ROWS = 32
 FEW_PIXELS = 16
+FEW_TOKENS = 300  # `attend` keeps a number for each pair of tokens
 WIDE = 48  # channels
 
 
@@ -32,6 +34,18 @@ def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         taps = _taps(height, width, *kernel).expand(images, -1, -1)
         rows = torch.bmm(taps, rows.flatten(1, 2)).view(images, height, width, -1)
     return functional.linear(rows, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
+
+
+def suits_attend(keys: Tensor, options: dict[str, Any]) -> bool:
+    """Of attention in bf16. It must have no mask, dropout or scale of its own."""
+    return keys.shape[-2] <= FEW_TOKENS and all(
+        option is None or (isinstance(option, int | float) and not option) for option in options.values()
+    )
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """With its gradients, this takes half the time of PyTorch's fused attention."""
+    return ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(-1) @ values
 
 
 @cache
