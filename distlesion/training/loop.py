@@ -41,7 +41,6 @@ def train_epochs(
         seconds = time.monotonic() - started
         for learner in active:
             ranks.share_buffers(learner.network)
-            with learner.autocast():
-                measured = task.validate(learner.network.eval())
+            measured = task.measure(learner)
             learner.end_epoch(measured | {"seconds": seconds, "data_seconds": waited})
         yield active

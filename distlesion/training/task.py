@@ -1,7 +1,8 @@
 """What the one loop needs to know of a kind of network: its data, its loss, its score and its results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from distlesion.data.batches import Batches
 from distlesion.data.dataset import Dataset
 from distlesion.data.store import Pixels
-from distlesion.models.network import inference_batch
+from distlesion.models.network import Network, inference_batch
 from distlesion.training import ranks
 from distlesion.training.sizes import Size
 from distlesion.training.specs import NetworkSpec
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from distlesion.training.learner import Learner
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+MANY_ROWS = 200  # fewer would not repay the setting up of `faster_predictions`
 
 
 class Diverged(Exception):
@@ -48,6 +50,11 @@ class BaseTask[Spec: NetworkSpec](ABC):
     def validate(self, network: Any) -> dict[str, float]:
         """Returns validation_loss and the network's score."""
 
+    def measure(self, learner: "Learner") -> dict[str, float]:
+        """Validates after an epoch's steps, in the precision of those."""
+        with learner.autocast():
+            return self.validate(learner.network.eval())
+
 
 class Task[Spec: NetworkSpec](BaseTask[Spec]):
     """A task on a run's images, whose results are saved."""
@@ -63,6 +70,23 @@ class Task[Spec: NetworkSpec](BaseTask[Spec]):
     @abstractmethod
     def finish(self, learner: "Learner") -> dict[str, Any]:
         """Predict with the kept weights into `folder.predictions`. Returns facts for result.json."""
+
+
+@contextmanager
+def faster_predictions(network: Network, pixels: Pixels, device: torch.device) -> Iterator[None]:
+    """For a learner's network, while it predicts these rows. Its outputs change only by rounding."""
+    if device.type != "cpu" or len(pixels) < MANY_ROWS:
+        yield
+        return
+    from distlesion.training.cpu.folding import folded  # imports Numba, which is slow
+    from distlesion.training.cpu.layers import FastFunctions
+
+    image = torch.from_numpy(pixels.stack(range(1)))
+    with (
+        folded(network, lambda: network.frozen(image), inference_batch(device)),
+        FastFunctions() if torch.is_autocast_enabled("cpu") else nullcontext(),
+    ):
+        yield
 
 
 def map_rows(

@@ -1,4 +1,5 @@
 import dataclasses
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from distlesion.methods.registry import load_recipe
 from distlesion.models.architecture import Architecture
 from distlesion.models.network import Network
 from distlesion.runs.folder import read_json
+from distlesion.training import task
 from distlesion.training.checkpoints import load_tensors
 from distlesion.training.devices import choose_tuning
 from distlesion.training.learner import Learner
@@ -110,6 +112,30 @@ def test_it_learns_and_keeps_the_best_epoch(bench):
     saved = class_scores(probabilities, bench.split.labels(held_out)[validation])
     best = max(reversed(history), key=lambda epoch: epoch["validation_balanced_accuracy"])
     assert saved["validation_loss"] == pytest.approx(best["validation_loss"], abs=1e-5)
+
+
+@pytest.mark.parametrize(("scores", "again"), [([0.3, 0.6], 0), ([0.6, 0.3], 1)])
+def test_validation_rows_are_predicted_again_only_if_other_weights_are_kept(
+    bench, monkeypatch, scores, again
+):
+    script(monkeypatch, scores)
+    passes, frozen = Counter(), Network.frozen
+
+    def counting(self, squares, view=0):
+        passes[view] += len(squares)
+        return frozen(self, squares, view)
+
+    monkeypatch.setattr(Network, "frozen", counting)
+    bench.train("run", "grid.heads=[linear]", "train.epochs=2", "train.keep=best", "ensemble.views=2")
+    validation, test = (len(bench.split.part(part)) for part in ("validation", "test"))
+    assert passes == {0: (2 + again) * validation + test, 1: validation + test}
+
+
+def test_faster_predictions_are_the_plain_ones(bench, monkeypatch):
+    settings = ["grid.heads=[soft]", "train.epochs=2"]
+    plain = bench.train("plain", *settings)
+    monkeypatch.setattr(task, "MANY_ROWS", 0)
+    bench.assert_same(plain, bench.train("faster", *settings), "test_resnet/soft", 1e-3)
 
 
 def test_frozen_stages_and_their_statistics_stay_fixed(bench):

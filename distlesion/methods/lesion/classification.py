@@ -1,5 +1,7 @@
 """The task of a classifier: its loss, what is measured after each epoch, and its saved predictions."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cache, cached_property
 from typing import Any
@@ -26,7 +28,7 @@ from distlesion.settings.networks import HEADS
 from distlesion.training import ranks
 from distlesion.training.learner import Learner
 from distlesion.training.sizes import Size, measure_sizes
-from distlesion.training.task import Diverged, Loss, Task, map_rows
+from distlesion.training.task import Diverged, Loss, Task, faster_predictions, map_rows
 
 _CLASSES = 8  # assumed when estimating cost, which hardly depends on the number of classes
 
@@ -42,6 +44,7 @@ class Classification(Task[ClassifierSpec]):
         self.batches = Batches(
             self.pixels["train"], self.labels["train"], len(split.classes), spec.batch_settings, *place
         )
+        self._validated: dict[str, np.ndarray] = {}  # `_first_view` after a last epoch, by `_digest`
 
     @classmethod
     def sizes(cls, spec: ClassifierSpec) -> list[Size]:
@@ -61,10 +64,15 @@ class Classification(Task[ClassifierSpec]):
         return class_loss(spec.config.train, self.batches.shares, self.device)
 
     def validate(self, network: Network) -> dict[str, float]:
-        parts = map_rows(
-            lambda images, _: network.probabilities(images), self.pixels["validation"], self.device
-        )
-        return class_scores(np.concatenate(parts), self.labels["validation"])
+        return self._score(network, self._first_view(network, "validation"))
+
+    def measure(self, learner: Learner) -> dict[str, float]:
+        """The last epoch is validated in float32, so that `finish` need not predict those rows again."""
+        if learner.epoch + 1 < learner.train.epochs:
+            return super().measure(learner)
+        network = learner.network
+        self._validated[_digest(network)] = frozen = self._first_view(network, "validation")
+        return self._score(network, frozen)
 
     def finish(self, learner: Learner) -> dict[str, Any]:
         """Trains any metadata network, then saves the predictions for the validation and test rows.
@@ -74,8 +82,12 @@ class Classification(Task[ClassifierSpec]):
         network, config = learner.network, learner.spec.config
         fields = {part: [self.dataset.sources[row.image].fields for row in self.rows[part]] for part in PARTS}
         encoder, facts = FieldEncoder.fit(fields["train"]) if any(fields["train"]) else None, {}
+        if (validated := self._validated.pop(_digest(network), None)) is None:
+            validated = self._first_view(network, "validation")
         if encoder:
-            history = train_fusion(learner, encoder, self.pixels, fields, self.labels)
+            with learner.autocast():
+                inputs = {"train": self._first_view(network, "train"), "validation": validated}
+            history = train_fusion(learner, encoder, inputs, fields, self.labels)
             facts = {"encoder": asdict(encoder), "metadata_history": history}
         variants = [ONE_VIEW] * (config.ensemble.views > 1) + [NO_METADATA] * bool(encoder)
 
@@ -88,13 +100,15 @@ class Classification(Task[ClassifierSpec]):
                     if encoder
                     else None
                 )
-                frozen = network.views(images, config.ensemble.views)
+                known = [] if part == "test" else [torch.tensor(validated[rows], device=self.device)]
+                views = range(len(known), config.ensemble.views)
+                frozen = torch.stack([*known, *(network.frozen(images, view) for view in views)])
                 fused = network.view_probabilities(frozen, values)
                 others = {ONE_VIEW: fused[0], NO_METADATA: network.view_probabilities(frozen).mean(0)}
                 answers = torch.cat([fused.mean(0), *(others[variant] for variant in variants)], 1)
                 return torch.cat([frozen[0, :, : network.features], answers.flatten(1)], 1)
 
-            return np.concatenate(map_rows(function, self.pixels[part], self.device))
+            return self._map(network, function, part)
 
         vectors, final = np.hsplit(
             np.concatenate([predict("validation"), predict("test")]), [network.features]
@@ -112,6 +126,18 @@ class Classification(Task[ClassifierSpec]):
             )
         return facts | {"variants": variants, "familiarity": True, "ranges": ranges}
 
+    def _map(self, network: Network, function: Callable[[Tensor, range], Tensor], part: str) -> np.ndarray:
+        with faster_predictions(network, self.pixels[part], self.device):
+            return np.concatenate(map_rows(function, self.pixels[part], self.device))
+
+    def _first_view(self, network: Network, part: str) -> np.ndarray:
+        """`Network.frozen` of each row."""
+        return self._map(network, lambda images, _: network.frozen(images), part)
+
+    def _score(self, network: Network, frozen: np.ndarray) -> dict[str, float]:
+        probabilities = network.head_probabilities(torch.from_numpy(frozen))
+        return class_scores(probabilities.numpy(), self.labels["validation"])
+
     @cached_property
     def _traits(self) -> np.ndarray:
         """Image statistics of the validation rows, then the test rows. A cohort computes them once."""
@@ -128,6 +154,14 @@ class Classification(Task[ClassifierSpec]):
         labels = torch.from_numpy(self.labels["validation"])
         validation = familiarity.fit(vectors[: len(labels)], labels, torch.from_numpy(groups))
         return torch.cat([validation, *map(familiarity, vectors[len(labels) :].split(1024))]).numpy()
+
+
+def _digest(network: Network) -> str:
+    """Of its weights, which may have given way to another epoch's since they were validated."""
+    digest = hashlib.sha256()
+    for tensor in network.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
 @cache

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from distlesion.data.batches import Batches
 from distlesion.data.field_encoder import FieldEncoder
-from distlesion.data.store import Pixels
 from distlesion.methods.lesion.losses import class_loss, class_scores
 from distlesion.models.fusion import Fusion
 from distlesion.models.network import Network
@@ -18,24 +17,25 @@ from distlesion.training import ranks
 from distlesion.training.learner import Learner
 from distlesion.training.loop import train_epochs
 from distlesion.training.specs import NetworkSpec
-from distlesion.training.task import BaseTask, FusionDiverged, Loss, map_rows
+from distlesion.training.task import BaseTask, FusionDiverged, Loss
 
 
 def train_fusion(
     trained: Learner,
     encoder: FieldEncoder,
-    pixels: Mapping[str, Pixels],
+    frozen: Mapping[str, np.ndarray],
     fields: Mapping[str, Sequence[Mapping[str, str]]],
     labels: Mapping[str, np.ndarray],
 ) -> list[dict[str, Any]]:
-    """Trains a metadata network, attaches it to the CNN as its `fusion`, and returns its history."""
+    """Trains a metadata network, attaches it to the CNN as its `fusion`, and returns its history.
+
+    `frozen` has the CNN's outputs for the training and the validation rows.
+    """
     network, config, device = trained.network, trained.spec.config, trained.device
     own = config.metadata
 
     def inputs(part: str) -> np.ndarray:
-        with trained.autocast():
-            frozen = np.concatenate(map_rows(lambda images, _: network.frozen(images), pixels[part], device))
-        return np.column_stack([frozen, encoder.values(fields[part])])
+        return np.column_stack([frozen[part], encoder.values(fields[part])])
 
     train = dataclasses.replace(
         config.train,

@@ -75,7 +75,8 @@ class ClassifierSpec(NetworkSpec):
 
     def final_passes(self, rows: Mapping[str, int]) -> int:
         for_metadata = rows["train"] if self.config.metadata.fields else 0
-        return (rows["validation"] + rows["test"]) * self.config.ensemble.views + for_metadata
+        validated = rows["validation"] if self.train.epochs else 0  # the last epoch gave their first view
+        return (rows["validation"] + rows["test"]) * self.config.ensemble.views + for_metadata - validated
 
     def why_gone(self, specs: Sequence[NetworkSpec]) -> str:
         if any(spec.name.startswith(f"{self.backbone}/") for spec in specs):

@@ -33,6 +33,12 @@ def fuse_norms(network: nn.Module) -> None:
         norm.forward = partial(_forward, norm, activation)
 
 
+def activation_after(layer: nn.Module) -> nn.Module | None:
+    """The activation that `fuse_norms` has joined to this layer, if it is such a norm."""
+    forward = layer.forward
+    return forward.args[1] if isinstance(forward, partial) and forward.func is _forward else None
+
+
 def _is_covered(norm: Any) -> bool:
     if type(norm) not in (nn.BatchNorm2d, BatchNormAct2d) or "forward" in vars(norm):  # fused already
         return False
