@@ -9,6 +9,8 @@ import resource
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -24,6 +26,12 @@ from distlesion.data.images import load_image
 from distlesion.data.manifest import Manifest
 from distlesion.data.reading.reader import read_manifest
 from distlesion.settings.sources import ReaderSettings
+
+
+@contextmanager
+def empty_cache() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, DISTLESION_CACHE=cache):
+        yield
 
 
 def run(name: str, manifest: Manifest, published: list[tuple[str, str]]) -> Audit:
@@ -55,11 +63,13 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("pairs", type=Path)
     parser.add_argument("--sheet", type=Path, help="write a picture of the sets that hold no published pair")
+    parser.add_argument(
+        "--cached", action="store_true", help="use the usual cache, and so always the weights"
+    )
     options = parser.parse_args()
     published = [(row["image_a"], row["image_b"]) for row in read_csv(options.pairs)]
     manifest = read_manifest([options.data], ReaderSettings())
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["DISTLESION_CACHE"] = cache
+    with nullcontext() if options.cached else empty_cache():
         result = run("first audit", manifest, published)
         print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
         run("repeat", manifest, published)
@@ -73,9 +83,9 @@ def main() -> None:
         known = sharing(sample.lesion for sample in result.samples)
         joined = sum(groups[a] == groups[b] for a, b in known)
         print(f"  {joined:,} of {len(known):,} repeat photographs grouped")
-    with tempfile.TemporaryDirectory() as cache, mock.patch.object(Embedder, "ready", False):
-        os.environ["DISTLESION_CACHE"] = cache
-        run("without weights", manifest, published)
+    if not options.cached:
+        with empty_cache(), mock.patch.object(Embedder, "ready", False):
+            run("without weights", manifest, published)
 
 
 if __name__ == "__main__":

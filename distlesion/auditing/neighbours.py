@@ -48,4 +48,4 @@ def _features(asked: Sequence[SplitRow], among: Sequence[SplitRow]) -> dict[str,
         thumbnails = known_thumbnails(digests, work)
     if not thumbnails:
         return {}
-    return dict(zip(thumbnails, colours(np.stack(list(thumbnails.values()))), strict=True))
+    return dict(zip(thumbnails, colours(thumbnails.values()), strict=True))

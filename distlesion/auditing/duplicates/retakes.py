@@ -1,14 +1,15 @@
 """Other photographs of one lesion: embeddings propose pairs, and keypoints decide."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import batched
 
 import numpy as np
 
 from distlesion.auditing.duplicates.keypoints import Match, features, match
+from distlesion.auditing.duplicates.nearest import find_nearest
 from distlesion.auditing.duplicates.pairs import compare
 from distlesion.auditing.duplicates.scan import THUMBNAIL, Fingerprint
-from distlesion.auditing.duplicates.workspace import THREADS, Workspace
+from distlesion.auditing.duplicates.workspace import Workspace
 from distlesion.data.groups import Pair
 
 COMPONENTS = 400
@@ -18,8 +19,12 @@ MIN_MARGIN = 0.075  # similarity above the background
 SURE = 0.5  # a pair this similar is proposed whatever the background
 
 
-def colours(thumbnails: np.ndarray) -> np.ndarray:
+def colours(thumbnails: Iterable[np.ndarray]) -> np.ndarray:
     """Embeddings that need no network: the colours in rings about the centre, and on a coarse grid."""
+    return np.concatenate([_colours(np.stack(chunk)) for chunk in batched(thumbnails, 1024)])
+
+
+def _colours(thumbnails: np.ndarray) -> np.ndarray:
     red, green, blue = np.moveaxis(np.log(thumbnails + np.float32(8)), 3, 0)
     planes = np.stack([(red + green + blue) / 3, red - green, green - blue], 1)
     rings = np.hypot(*np.mgrid[:THUMBNAIL, :THUMBNAIL] - (THUMBNAIL - 1) / 2) // (THUMBNAIL / 8)
@@ -29,22 +34,12 @@ def colours(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def propose(embeddings: np.ndarray, work: Workspace) -> list[Pair]:
-    """Pairs that are more alike than their other neighbours are. Memory grows linearly with the pictures."""
-    vectors = _whiten(embeddings)
-    count = NEIGHBOURS + BACKGROUND
+    """The pairs that are worth matching."""
+    return outstanding(*find_nearest(_whiten(embeddings), NEIGHBOURS + BACKGROUND, work))
 
-    def search(rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        distance = -vectors[rows] @ vectors.T
-        distance[range(len(rows)), rows] = np.inf
-        nearest = np.array([np.argpartition(row, count)[:count].copy() for row in distance])
-        similarity = -np.take_along_axis(distance, nearest, axis=1)
-        order = np.argsort(-similarity, axis=1, kind="stable")
-        return np.take_along_axis(nearest, order, axis=1), np.take_along_axis(similarity, order, axis=1)
 
-    blocks = [list(rows) for rows in batched(range(len(vectors)), 256)]
-    chunks = work.chunks("Finding similar images", blocks, THREADS)
-    found = [block for chunk in chunks for block in work.pool.map(search, chunk)]
-    nearest, similarity = (np.concatenate(parts) for parts in zip(*found, strict=True))
+def outstanding(nearest: np.ndarray, similarity: np.ndarray) -> list[Pair]:
+    """Pairs that are more alike than their other neighbours are."""
     background = similarity[:, NEIGHBOURS:].mean(axis=1)
     nearest, similarity = nearest[:, :NEIGHBOURS], similarity[:, :NEIGHBOURS]
     margin = similarity - (background[:, None] + background[nearest]) / 2
@@ -66,4 +61,5 @@ def _whiten(embeddings: np.ndarray) -> np.ndarray:
     variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(centred))
     kept = min(COMPONENTS, len(centred) // 4)  # more would make all of a small set equally far apart
     vectors = centred @ (axes[:, -kept:] / np.sqrt(variances[-kept:].clip(1e-4))).astype(np.float32)
+    del centred  # 0.7 GB for 400,000 pictures
     return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)

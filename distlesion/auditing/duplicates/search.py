@@ -94,7 +94,7 @@ def _add_retakes(found: Search, distinct: list[int], embedder: Embedder, work: W
             f"than the published weights of {BACKBONE} do; run this where it can reach the hub, or put them "
             "in the grid.weights folder."
         )
-        pairs = retakes.propose(retakes.colours(np.stack([own.thumbnail for own in pictures])), work)
+        pairs = retakes.propose(retakes.colours(own.thumbnail for own in pictures), work)
     lesions = [found.samples[i].lesion for i in chosen]
     unknown = [(a, b) for a, b in pairs if lesions[a] is None or lesions[a] != lesions[b]]
     matches = retakes.verify(pictures, unknown, work)

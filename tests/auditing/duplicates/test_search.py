@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageEnhance
 from safetensors.numpy import save_file
 
 from distlesion.auditing.audit import audit
-from distlesion.auditing.duplicates import embedding, retakes, scan, search
+from distlesion.auditing.duplicates import embedding, nearest, retakes, scan, search
 from distlesion.auditing.duplicates.workspace import workspace
 from distlesion.core.errors import UserError
 from distlesion.core.files import read_csv
@@ -176,7 +176,9 @@ def test_a_damaged_cache_is_named(manifest, tmp_path):
         audit(data)
 
 
-def test_neighbour_search_proposes_the_planted_pairs():
+@pytest.mark.parametrize("max_exact", [nearest.MAX_EXACT, 0], ids=["exact", "index"])
+def test_neighbour_search_proposes_the_planted_pairs(monkeypatch, max_exact):
+    monkeypatch.setattr(nearest, "MAX_EXACT", max_exact)
     random = np.random.default_rng(0)
     vectors = random.normal(size=(1500, 464))
     vectors[1450:] = vectors[:50] + random.normal(0, 1, (50, 464))
@@ -184,6 +186,42 @@ def test_neighbour_search_proposes_the_planted_pairs():
         pairs = retakes.propose(vectors, work)
     assert {(i, 1450 + i) for i in range(50)} <= set(pairs)
     assert len(pairs) < 500
+
+
+def test_the_index_is_close_to_exact_and_the_same_on_any_number_of_threads(monkeypatch):
+    vectors = np.random.default_rng(0).normal(size=(2049, 64)).astype(np.float32)  # the last chunk has one
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    with workspace() as work:
+        exact, found = nearest.find_nearest(vectors, 12, work), []
+        monkeypatch.setattr(nearest, "MAX_EXACT", 0)
+        for threads in (1, 5):
+            monkeypatch.setattr(nearest, "THREADS", threads)
+            found.append(nearest.find_nearest(vectors, 12, work))
+    assert np.array_equal(*found)
+    positions, similarity = found[0]
+    assert (positions != np.arange(len(vectors))[:, None]).all()
+    assert (positions[:, :4] == exact.positions[:, :1]).any(axis=1).mean() > 0.95
+    assert similarity == pytest.approx(np.einsum("id,ijd->ij", vectors, vectors[positions]), abs=0.01)
+
+
+def test_the_index_is_given_the_same_vectors_whatever_the_names_and_order(manifest, hub, monkeypatch):
+    images = [skin(seed, (128, 128)) for seed in range(search.FEW + 2)]
+    images.append(images[0].crop((2, 2, 127, 127)).resize((128, 128)).rotate(3, Image.Resampling.BICUBIC))
+    given, find = [], retakes.find_nearest
+    monkeypatch.setattr(nearest, "MAX_EXACT", 0)
+    monkeypatch.setattr(retakes, "find_nearest", lambda *own: given.append(own[0]) or find(*own))
+    for ordered in (images, images[::-1]):
+        assert audit(manifest(ordered)).duplicates == [["000", "066"]]
+    assert np.array_equal(*given)
+
+
+def test_an_index_of_equal_vectors_gives_other_rows(monkeypatch):
+    monkeypatch.setattr(nearest, "MAX_EXACT", 0)
+    vectors = np.repeat(np.float32([[0, 0, 0], [1, 0, 0], [0, 1, 0]]), 300, axis=0)
+    with workspace() as work:
+        positions, similarity = nearest.find_nearest(vectors, 12, work)
+    assert np.isfinite(similarity).all() and set(positions.flat) <= set(range(900))
+    assert (positions != np.arange(900)[:, None]).all()
 
 
 def test_an_embedding_does_not_depend_on_its_batch(weights):
