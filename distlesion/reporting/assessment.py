@@ -11,6 +11,7 @@ from distlesion.reporting.metrics import measure
 from distlesion.reporting.scope import scope_of
 from distlesion.reporting.score_charts import score_charts
 from distlesion.reporting.scored import Scored
+from distlesion.reporting.sharing import FEWEST_GROUPS
 from distlesion.reporting.strata import MIN_GROUPS, SKIN_TYPES
 from distlesion.reporting.subgroups import score_subgroups
 from distlesion.reporting.trust import measure_trust
@@ -58,6 +59,7 @@ def page_values(scored: Scored, test: dict[str, Any], titles: Titles) -> dict[st
         "titles": titles,
         "charts": score_charts(scored, test, titles),
         "min_groups": MIN_GROUPS,
+        "fewest_groups": FEWEST_GROUPS,
         "skin_types": SKIN_TYPES,
         "mistake_count": int((scored.answers != scored.labels).sum()),
     }

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from distlesion.auditing.audit import Audit
 
 WITHHELD = "(withheld)"
+FEWEST_GROUPS = 3  # the figures of fewer patients or lesions would tell of each one
 
 
 def recipe_title(recipe: str) -> str:

@@ -58,6 +58,12 @@ def test_a_runs_cases_are_apart_from_its_report(run):
     assert "unnamed source 1" in report and f"Unnamed source 1: /home/{NAME.lower()}/camera" in cases
 
 
+def test_a_subgroup_of_one_patient_shows_no_diagnosis(run):
+    rows = (run / "report.html").read_text().partition('data-name="subgroups"')[2].partition("</table>")[0]
+    alone = [row for row in rows.split("<tr") if "<small>(1)</small>" in row]
+    assert alone and not any("title=" in row or " of " in row for row in alone)
+
+
 def test_an_export_names_nobody(run, tmp_path):
     distlesion.export(run, tmp_path / "model")
     assert_shareable(tmp_path / "model")

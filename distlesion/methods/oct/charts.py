@@ -11,10 +11,10 @@ from scipy import stats
 
 from distlesion.data.titles import Titles
 from distlesion.methods.oct.classifier import LabelledFeatures
-from distlesion.methods.oct.explain import Case, effects
+from distlesion.methods.oct.explain import effects
 from distlesion.reporting.charts import bar_chart
 from distlesion.reporting.figures import GREY, RED, Chart, file_stem, wrapped
-from distlesion.reporting.wording import amount, decimal
+from distlesion.reporting.wording import decimal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,7 +64,7 @@ def shap_chart(
         grid = bottom.subplots(1, len(leading), sharey=True, squeeze=False)[0] if leading else []
         for axes, n in zip(grid, leading, strict=True):
             for rows, colour in ((~own, GREY), (own, RED)):
-                axes.plot(values[rows, n], found[rows, n], "o", color=colour, **DOT)
+                _plot_dots(axes, values[rows, n], found[rows, n], colour)
             axes.locator_params(nbins=3)
             axes.set_xlabel(wrapped(titles.measurement(features[n], units[features[n]]), 19), size=7.5)
             axes.set_ylabel("SHAP value" if n == leading[0] else "")
@@ -75,50 +75,17 @@ def shap_chart(
         for n in order
         for row in range(len(values))
     ]
-    stem = _stem("shap_versus" if rival else "shap", number, name)
+    # Names may differ only in case or punctuation, so the number keeps their files apart.
+    stem = file_stem(f"{'shap_versus' if rival else 'shap'} {number} {name[:40]}")
     against = f"against {titles.label(rival)} alone" if rival else "in the model for all classes"
     caption = f"{titles.label(name)}, {against}. Below, its own scans are red."
     return Chart(stem, caption, rows, paint, sum(heights), 4.2)
 
 
-def waterfall_chart(number: int, case: Case, units: Mapping[str, str], titles: Titles) -> Chart:
-    """How one scan's measurements add up to its answer. It does not name the scan."""
-    label, best = str(case.label), next(iter(case.probabilities))
-    shifts = np.array([case.base, *(step.effect for step in case.steps)])
-    labels = ["Before any measurement"]
-    for step in case.steps:
-        value = "missing" if step.value is None else f"{amount(step.value)} {units[step.feature]}".strip()
-        labels.append(f"{wrapped(titles.name(step.feature), 36, 1)}\n{value}")
-
-    def paint(figure: Figure) -> None:
-        axes, lengths = figure.subplots(), [*shifts, case.total]
-        starts = [*(shifts.cumsum() - shifts), 0]
-        colours = [GREY, *(SHADES[4] if shift > 0 else SHADES[0] for shift in shifts[1:]), "black"]
-        axes.use_sticky_edges = False
-        axes.barh(range(len(lengths)), lengths, 0.6, starts, color=colours)
-        axes.axvline(0, color=GREY, linewidth=0.6)
-        axes.set_yticks(range(len(lengths)), [*labels, "Together"], size=7.5)
-        axes.set_ylim(len(lengths) - 0.5, -0.5)
-        axes.set_xlabel(wrapped(f"Log-odds of {titles.name(best)} over {titles.name(case.rival)}", 26, 4))
-        axes.locator_params("x", nbins=4)
-        right = axes.secondary_yaxis("right")
-        right.set_yticks(
-            range(len(lengths)), [f"{own:+.2f}".replace("-", "\N{MINUS SIGN}") for own in lengths]
-        )
-        for side in (axes, right):
-            side.tick_params("y", length=0)
-            side.spines[["left", "right"]].set_visible(False)
-
-    rows = [{"feature": "base", "value": None, "shap": case.base}]
-    rows += [{"feature": step.feature, "value": step.value, "shap": step.effect} for step in case.steps]
-    outcome = "classified rightly" if best == label else f"taken for {titles.label(best)}"
-    caption = f"A test scan of {titles.label(label)}, {outcome}."
-    return Chart(_stem("waterfall", number, label), caption, rows, paint, ROW * len(labels) + 1, 4.2)
-
-
-def _stem(kind: str, number: int, name: str) -> str:
-    """Names may differ only in case or punctuation, so the number keeps their files apart."""
-    return file_stem(f"{kind} {number} {name[:40]}")
+def _plot_dots(axes: Axes, xs: np.ndarray, ys: np.ndarray, colour: str) -> Any:
+    """From left to right. In the order of the scans, an SVG would show which dots are one patient's."""
+    order = np.lexsort((ys, xs))
+    return axes.plot(xs[order], ys[order], "o", color=colour, **DOT)[0]
 
 
 def _beeswarm(axes: Axes, values: np.ndarray, effects: np.ndarray) -> None:
@@ -133,10 +100,7 @@ def _beeswarm(axes: Axes, values: np.ndarray, effects: np.ndarray) -> None:
         known = np.isfinite(own)
         shades[known, column] = (stats.rankdata(own[known], "min") - 1) * 5 // max(1, known.sum())
     axes.axvline(0, color=GREY, linewidth=0.6)
-    dots = [
-        axes.plot(effects[shades == n], ys[shades == n], "o", color=own, **DOT)[0]
-        for n, own in enumerate(SHADES)
-    ]
+    dots = [_plot_dots(axes, effects[shades == n], ys[shades == n], own) for n, own in enumerate(SHADES)]
     key = {"Low value": dots[0], "High": dots[4]} | (
         {} if np.isfinite(values).all() else {"Missing": dots[5]}
     )

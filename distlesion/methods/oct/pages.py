@@ -1,5 +1,6 @@
 """Renders the OCT method's HTML pages."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,11 +13,10 @@ from distlesion.auditing.audit import Audit
 from distlesion.data.splits import SplitRow
 from distlesion.data.titles import Titles
 from distlesion.methods.oct import plots
-from distlesion.methods.oct.charts import importance_chart, shap_chart, waterfall_chart
+from distlesion.methods.oct.charts import importance_chart, shap_chart
 from distlesion.methods.oct.classifier import LabelledFeatures
 from distlesion.methods.oct.description import describe_methods, find_deviations
 from distlesion.methods.oct.explain import Case, explain_case
-from distlesion.methods.oct.familiarity import ScanFeatures
 from distlesion.methods.oct.measuring import FeatureExtractor, FeatureTable, MeasuredScan
 from distlesion.methods.oct.model import OctModel
 from distlesion.methods.oct.reading import ScanData
@@ -24,6 +24,7 @@ from distlesion.methods.oct.scans import Scan
 from distlesion.reporting.cases import Evidence
 from distlesion.reporting.mistakes import Mistake
 from distlesion.reporting.pages import render_page
+from distlesion.reporting.sharing import FEWEST_GROUPS
 from distlesion.reporting.wording import amount
 
 OVERFIT = 0.1  # the report warns if balanced accuracy is this much higher on training than on held-out rows
@@ -46,6 +47,9 @@ def render(template: str, model: OctModel, values: dict[str, Any]) -> str:
 def render_report(model: OctModel, labelled: LabelledFeatures, audit: Audit, values: dict[str, Any]) -> str:
     """report.html. `values` are from `report_values`."""
     known = labelled.part("train", "validation")
+    patients = Counter(label for label, _ in {(row.label, row.group) for row in known.rows})
+    rare = [name for name in model.classes if patients[name] < FEWEST_GROUPS]
+    known = known.where([row.label not in rare for row in known.rows])
     scores = {part: values[part]["balanced_accuracy"] for part in ("training", "test", "cross_validation")}
     held = min((scores[part] for part in ("test", "cross_validation") if scores[part] is not None), default=1)
     by_patient = all(sample.patient for sample in audit.samples) and not audit.leaks
@@ -53,29 +57,26 @@ def render_report(model: OctModel, labelled: LabelledFeatures, audit: Audit, val
     numbers = {name: number for number, name in enumerate(model.classes, 1)}
     # A class has one chart, against normal if it can. Without that, two classes would mirror each other.
     drawn = [] if model.versus else model.classes[len(numbers) == 2 :]
-    shown = _examples(labelled)
-    examples = {
-        row.label: explain_case(model, "", ScanFeatures(measured), None, row.label)
-        for row, measured in zip(shown.rows, shown.values, strict=True)
-    }
     own = {
         "members": [],
+        "rare": rare,
+        "statistics": {name: own for name, own in values["statistics"].items() if name not in rare},
         "by_patient": by_patient,
         "methods": describe_methods(model, values, by_patient),
         "deviations": find_deviations(model),
         "overfit": (scores["training"] or 0) - held > OVERFIT,
         "importance": importance_chart(values["shap"], titles),
         "class_charts": [
-            shap_chart(numbers[name], model.booster, known, name, units, titles) for name in drawn
-        ],
-        "waterfalls": [
-            waterfall_chart(numbers[name], case, units, titles) for name, case in examples.items()
+            shap_chart(numbers[name], model.booster, known, name, units, titles)
+            for name in drawn
+            if name not in rare
         ],
         "versus_charts": {
             name: shap_chart(
                 numbers[name], booster, known.among([str(normal), name]), name, units, titles, normal
             )
             for name, booster in model.versus.items()
+            if name not in rare
         },
     }
     return render("oct_report.html", model, values | own)

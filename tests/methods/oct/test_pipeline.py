@@ -6,13 +6,14 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 
 import distlesion
 from distlesion.core.errors import UserError
 from distlesion.core.files import read_csv
 from distlesion.data.preparation import UNANNOTATED
-from distlesion.methods.oct import phantoms
+from distlesion.methods.oct import charts, phantoms
 from distlesion.methods.oct.explain import explain_case
 from distlesion.methods.oct.familiarity import ScanFeatures
 from distlesion.methods.oct.saving import load_model
@@ -132,6 +133,20 @@ def test_predict_reproduces_the_run_and_explains_each_scan(data, trained, tmp_pa
         page = (tmp_path / "out.html").read_text()
         assert page.count("<th>Usual in Normal") == page.count("Log-odds of") == 36
         assert page.count("data:image/jpeg") == (36 if images.is_dir() else 0)
+
+
+def test_single_scans_are_explained_in_the_cases_alone(trained):
+    report, cases = ((trained.path / name).read_text() for name in ("report.html", "cases.html"))
+    assert cases.partition('id="scans"')[2].count('<table class="waterfall">') == 2
+    assert "Before any measurement" not in report and "A test scan" not in report
+    assert not list(trained.path.rglob("waterfall*"))
+
+
+def test_the_order_of_a_charts_dots_does_not_link_a_scans_measurements():
+    values, axes = np.random.default_rng(0).normal(size=(40, 2)), Figure().subplots()
+    charts._beeswarm(axes, values, values)
+    assert sum(len(line.get_xdata()) for line in axes.lines[1:]) == 80
+    assert all(list(line.get_xdata()) == sorted(line.get_xdata()) for line in axes.lines)
 
 
 def test_a_waterfall_ends_at_the_log_odds(trained):
@@ -267,11 +282,10 @@ def test_a_small_table_claims_no_more_than_it_shows(tmp_path, capsys, request):
     request.getfixturevalue("drawn_charts")
     distlesion.train("oct", table, result.path, settings)
     assert "Depth" in (result.path / "figures/shap_versus_1_eczema.svg").read_text()
-    steps = read_csv(result.path / "tables/waterfall_1_eczema.csv")
-    assert [row["feature"] for row in steps] == ["base", "depth"]
-    total = f"{sum(float(row['shap']) for row in steps):+.2f}"
-    assert total in (result.path / "figures/waterfall_1_eczema.svg").read_text()
-    assert total in (result.path / "cases.html").read_text()
+    assert {path.stem for path in result.path.glob("figures/shap_*")} == {"shap_versus_1_eczema"}
+    assert "rare" not in {row["label"] for row in read_csv(result.path / "tables/shap_versus_1_eczema.csv")}
+    measurements = page.partition('data-name="measurements"')[2].partition("</table>")[0].lower()
+    assert "eczema" in measurements and "rare" not in measurements  # its mean is its one patient's value
     assert features.read_bytes() == saved
     table.write_text("id,depth\nfull,1\nempty,\n")
     distlesion.predict(result.path, table, tmp_path / "out.csv")
