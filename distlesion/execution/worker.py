@@ -2,7 +2,6 @@
 
 import socket
 import uuid
-from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -82,10 +81,7 @@ class Worker:
                     raise StorageError(
                         f"A node cannot see {run.path}; give --out a URI or a mount that all share."
                     )
-                if device.type == "cpu":
-                    # A plan for a GPU gave its cores to the loaders.
-                    idle = cohort.cpus if cohort.gpu and not cohort.specs[0].config.compute.threads else 0
-                    cohort = replace(cohort, loaders=0, threads=max(cohort.threads, idle))
+                cohort = cohort.on_cpu() if device.type == "cpu" else cohort
                 train_cohort(cohort, dataset, run, device, self._emit)
             except Exception as error:
                 failure = Failure.of(error)
@@ -99,11 +95,16 @@ class Worker:
                 release_memory()
 
     def _import_the_rest(self) -> None:
-        """Training would import these at its first step. An early worker has the time for it now."""
+        """Training would import and compile these at its first step. An early worker has time now."""
         _ = self.like.specs[0].task
         import_module("torch._dynamo")
         if not self.like.gpu:
-            import_module("distlesion.training.cpu.layers")
+            import torch
+
+            from distlesion.training.cpu.layers import compile_loops
+            from distlesion.training.devices import choose_precision
+
+            compile_loops(choose_precision(self.like.specs[0].train, torch.device("cpu")) == "bf16")
 
     def _take(self) -> Cohort | None:
         first = ray.train.get_context().get_world_rank() == 0

@@ -11,7 +11,7 @@ from distlesion.inference.model import SavedNetwork
 from distlesion.inference.prediction import KEPT_BYTES, Predictor
 from distlesion.runs.folder import RunFolder
 
-BATCH = 8
+BATCH = 16  # on one thread, PyTorch takes a slower path for a smaller one
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import heapq
 import math
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from distlesion.core.errors import UserError
 from distlesion.core.memory import ALLOCATOR_ENVIRONMENT
@@ -62,6 +62,11 @@ class Cohort:
     @property
     def workers(self) -> int:
         return self.specs[0].train.workers
+
+    def on_cpu(self) -> "Cohort":
+        """For a worker without a real GPU. Its threads take the cores that a GPU's loaders would have."""
+        idle = self.cpus if self.gpu and not self.specs[0].config.compute.threads else 0
+        return replace(self, loaders=0, threads=max(self.threads, idle))
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,12 @@ def test_every_network_is_placed_once_within_memory_and_devices_finish_together(
     assert schedule.seconds <= 1.1 * max(sum(seconds) / gpus, max(seconds))
 
 
+@pytest.mark.parametrize(("settings", "threads"), [([], 4), (["compute.threads=1"], 1)])
+def test_without_its_gpu_a_cohort_computes_on_the_loaders_cores(settings, threads):
+    cohort = plan_cohorts(costs_of(*settings), Devices(4, 1, 16 * GB, 4)).cohorts[0]
+    assert (cohort.loaders, cohort.on_cpu().loaders, cohort.on_cpu().threads) == (3, 0, threads)
+
+
 def test_a_cohort_holds_only_networks_that_take_the_same_batches():
     own = "per_backbone={regnetx_002: {data.size: 64}}"
     costs = costs_of("grid.backbones=[regnetx_002,regnety_002]", "split.protocol=kfold", "split.folds=2", own)

@@ -14,7 +14,8 @@ from torch import nn
 
 from distlesion.models.multitask_unet import MultitaskUNet
 from distlesion.models.r2unet import R2UNet
-from distlesion.training.cpu.layers import FastFunctions, speed_up
+from distlesion.training.cpu import gates, norm_loops
+from distlesion.training.cpu.layers import FastFunctions, compile_loops, speed_up
 
 
 def close(found, wanted, share):
@@ -189,3 +190,15 @@ def test_an_interrupt_during_a_loop_stays_an_interrupt():
                     norm.forward(maps)
     finally:
         signal.signal(signal.SIGALRM, before)
+
+
+def test_a_step_needs_no_norm_or_gate_loop_beyond_those_compiled_ahead():
+    compile_loops(bf16=True)
+    loops = norm_loops.norm_forward, norm_loops.norm_backward, gates._add_up, gates._scale_and_shift
+    before = [len(loop.signatures) for loop in loops]
+    network = timm.create_model("regnety_002").to(memory_format=torch.channels_last)
+    speed_up(network)
+    with torch.autocast("cpu", torch.bfloat16), FastFunctions():
+        logits = network(torch.randn(2, 3, 64, 64))
+    logits.sum().backward()
+    assert [len(loop.signatures) for loop in loops] == before

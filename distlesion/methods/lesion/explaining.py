@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,7 @@ from distlesion.ensemble.predictions import Predictions
 from distlesion.inference.explainer import BATCH, Explainer, NetworkExplainer, Question
 from distlesion.inference.heat_maps import CANVAS, Cam, on_canvas
 from distlesion.inference.model import SavedNetwork
+from distlesion.inference.prediction import KEPT_BYTES
 from distlesion.methods.lesion.heat_section import (
     Case,
     HeatSection,
@@ -71,13 +73,14 @@ def _explain_run(
     config, run, classes, rows = command.config, command.run, dataset.split.classes, outcome.rows["test"]
     masks = {sample.image: sample.mask for sample in audit.samples if sample.mask}
     networks = [saved_network(spec, run, len(classes), []) for spec in specs]
+    asker = _Asker(run)
 
     def question(image: str, prediction: str) -> Question:
         source = dataset.sources[image]
         return Question(source.file.read, classes.index(prediction), source.fields, source.outline)
 
     def ask(questions: list[Question]) -> Maps:
-        found = _ask_all(command, networks, questions)
+        found = _ask_all(command, asker, networks, questions)
         return {
             member: [(found[spec.name], spec.members.index(member)) for spec in folds]
             for member, folds in networks_by_member(specs).items()
@@ -103,24 +106,42 @@ def _explain_run(
 
 
 def _ask_all(
-    command: Command, networks: list[SavedNetwork], questions: list[Question]
+    command: Command, asker: _Asker, networks: list[SavedNetwork], questions: list[Question]
 ) -> dict[str, list[Cam]]:
     """Each network's maps. Images are divided among the cores if there are few networks."""
-    pieces = math.ceil(max(1, command.devices.cpus) / len(networks))
-    size = BATCH * min(4, math.ceil(len(questions) / (BATCH * pieces)))  # Ctrl-C waits for a task to end
+    cores = max(1, command.devices.cpus)
+    pieces = math.ceil(cores / len(networks))
+    size = BATCH * min(2, math.ceil(len(questions) / (BATCH * pieces)))  # Ctrl-C waits for a task to end
     starts = range(0, len(questions), size)
-    tasks = [(saved, start, questions[start : start + size]) for saved in networks for start in starts]
+    tasks = [
+        (saved, start, questions[start : start + size])
+        for side_by_side in batched(networks, cores)
+        for start in starts
+        for saved in side_by_side
+    ]
     found: dict[tuple[str, int], list[Cam]] = {}
     command.display.progress("Heat maps", 0, len(tasks))
-    for key, cams in command.executor.map_briefly(partial(_ask, command.run), tasks):
+    for key, cams in command.executor.map_briefly(asker, tasks):
         found[key] = cams
         command.display.progress("Heat maps", len(found), len(tasks))
     return {saved.name: [cam for start in starts for cam in found[saved.name, start]] for saved in networks}
 
 
-def _ask(run: RunFolder, task: tuple[SavedNetwork, int, list[Question]]) -> tuple[tuple[str, int], list[Cam]]:
-    saved, start, questions = task
-    return (saved.name, start), NetworkExplainer(run, saved, "cpu")(questions)
+class _Asker:
+    """Keeps the last KEPT_BYTES of networks for further tasks. Only one thread at a time has each."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._run, self._idle = run, dict[str, NetworkExplainer]()
+
+    def __call__(self, task: tuple[SavedNetwork, int, list[Question]]) -> tuple[tuple[str, int], list[Cam]]:
+        saved, start, questions = task
+        network = self._idle.pop(saved.name, None) or NetworkExplainer(self._run, saved, "cpu")
+        cams = network(questions)
+        self._idle[saved.name], room = network, KEPT_BYTES
+        for name, kept in reversed(self._idle.copy().items()):
+            if (room := room - kept.size) < 0:
+                self._idle.pop(name, None)
+        return (saved.name, start), cams
 
 
 def _mask(source: Source, path: Path | None) -> np.ndarray | None:

@@ -118,7 +118,7 @@ class Classifiers:
         if self.resources.gpu or self.resources.compiled:
             release_memory()  # of the trial before
         device = granted_device(self.resources.gpu, self.config.compute)
-        resources = self.resources if device.type == "cuda" else replace(self.resources, loaders=0)
+        resources = self.resources if device.type == "cuda" else self.resources.on_cpu()
         cohorts: dict[str, list[ClassifierSpec]] = {}
         for spec in trial_specs(candidate(self.config, values)):
             cohorts.setdefault(spec.batch_key, []).append(spec)

@@ -1,13 +1,17 @@
 """Gives any network the faster layers. Its state stays as it is."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
+from filelock import FileLock
+from timm.layers import SEModule
 from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from distlesion.core.files import cache_folder
 from distlesion.training.cpu.depthwise import Depthwise
 from distlesion.training.cpu.gates import fuse_gates
 from distlesion.training.cpu.loops import share_threads
@@ -28,6 +32,19 @@ def speed_up(network: nn.Module) -> type["FastFunctions"]:
     fuse_norms(network)
     fuse_gates(network)
     return FastFunctions
+
+
+def compile_loops(bf16: bool) -> None:
+    """Compiles the usual loops ahead of the first step, unless Numba's cache has them.
+
+    A machine's workers take turns, so that only the first does the work.
+    """
+    with suppress(OSError), FileLock(cache_folder("kernels") / ".lock", timeout=120):
+        speed_up(layers := nn.Sequential(nn.BatchNorm2d(16), SEModule(16)))
+        maps = torch.ones(2, 16, 2, 2)
+        layers(maps.bfloat16() if bf16 else maps).sum().backward()
+        with torch.no_grad():
+            layers(maps)  # predictions are in float32
 
 
 class FastFunctions(TorchFunctionMode):

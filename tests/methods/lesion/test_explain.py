@@ -241,6 +241,20 @@ def test_without_images_the_figures_stay_and_a_failure_costs_only_the_section(
     assert "There are no heat maps" in (failed.path / "report.html").read_text()
 
 
+@pytest.mark.parametrize(("room", "loads"), [(2**30, 2), (0, 4)])
+def test_a_network_is_loaded_once_for_all_its_maps_if_there_is_room(run, data, monkeypatch, room, loads):
+    made, file = [], data / "images" / "synthetic_00000.jpg"
+    create = explaining.NetworkExplainer
+    monkeypatch.setattr(explaining, "NetworkExplainer", lambda *own: made.append(own) or create(*own))
+    monkeypatch.setattr(explaining, "KEPT_BYTES", room)
+    predictor = Predictor.open(run)
+    question = Question.about(predictor.predict([file]), 0, file.read_bytes, {})
+    asker, (first, second) = explaining._Asker(predictor.folder), predictor.model.networks
+    maps = [asker((saved, 0, [question]))[1][0].maps for saved in (first, second, first, second)]
+    assert len(made) == loads
+    np.testing.assert_array_equal(maps[:2], maps[2:])
+
+
 def test_the_ensembles_map_follows_the_class_and_the_patient(run, data):
     predictor, file = Predictor.open(run), data / "images" / "synthetic_00000.jpg"
     outline = predictor.predict([file]).outlines[0]
