@@ -17,7 +17,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 from distlesion.training.cpu.loops import channels_last
 from distlesion.training.cpu.norms import activation_after
 
-ACTIVATIONS = {nn.Identity: "none", nn.ReLU: "relu", nn.SiLU: "swish"}
+ACTIVATIONS: dict[type, str] = {nn.Identity: "none", nn.ReLU: "relu", nn.SiLU: "swish"}
 TOLERANCE = 1e-4  # of the outputs' norm
 
 type Pairs = list[tuple[Any, Any, torch.Size]]  # a convolution, its norm, and the shape of its input
@@ -71,7 +71,7 @@ def _replaced(pairs: Pairs, dtype: torch.dtype, batch: int) -> Iterator[None]:
         yield
     finally:
         for convolution, norm, forward in before:
-            vars(convolution).pop("forward", None)
+            convolution.__dict__.pop("forward", None)
             norm.forward = forward
 
 
@@ -80,11 +80,12 @@ def _fold(layer: Any, norm: Any, shape: list[int], dtype: torch.dtype) -> Callab
     statistics = norm.running_mean, norm.running_var, norm.eps
     weight, bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics, norm.weight, norm.bias)
     pad: Callable[[Tensor], Tensor] = channels_last
-    if type(layer) is Conv2dSame:
-        pad = partial(pad_same, kernel_size=layer.kernel_size, stride=layer.stride, dilation=layer.dilation)
+    if isinstance(layer, Conv2dSame):
+        kernel, stride, dilation = map(list, (layer.kernel_size, layer.stride, layer.dilation))
+        pad = partial(pad_same, kernel_size=kernel, stride=stride, dilation=dilation)
         shape = list(pad(torch.empty(shape, device="meta")).shape)
     geometry = layer.padding, layer.stride, layer.dilation, layer.groups
     packed = torch.ops.mkldnn._reorder_convolution_weight(weight.to(dtype), *geometry, shape)
-    rest = packed, bias.to(dtype).detach(), *geometry, ACTIVATIONS[type(activation_after(norm))], [], ""
+    offset, activation = bias.to(dtype).detach(), ACTIVATIONS[type(activation_after(norm))]
     convolve = torch.ops.mkldnn._convolution_pointwise.default
-    return lambda maps: convolve(pad(maps.to(dtype)), *rest)
+    return lambda maps: convolve(pad(maps.to(dtype)), packed, offset, *geometry, activation, [], "")
