@@ -20,7 +20,7 @@ from distlesion.core.memory import collect_rarely
 if TYPE_CHECKING:
     from distlesion.workflow.training import Result
 
-_RECIPES = "quick, best, regnet-chi2, isic2019, isic2019-small, light-cnn, oct, oct-retina"
+_RECIPES = "quick, standard, best, regnet-chi2, isic2019, isic2019-small, light-cnn, oct, oct-retina"
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -99,6 +99,17 @@ class Network(nn.Module):
             if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad
         ]
 
+    def drop_patches(self, share: float) -> None:
+        """In training, the trunk sees a random part of each image's patches. It predicts from all."""
+        if not share:
+            return
+        if not isinstance(self.trunk, timm.models.VisionTransformer):
+            raise UserError(
+                f"train.drop_patches needs a plain vision transformer, which {self.architecture.backbone} "
+                "is not; set it under per_backbone."
+            )
+        self.trunk.patch_drop = timm.layers.PatchDropout(share, self.trunk.num_prefix_tokens)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for module in self._frozen:

@@ -129,6 +129,12 @@ class TrainConfig:
     )
     step_epochs: int = _learning(10, "Epochs between the steps of `step`", 1, idle=_unless_schedule("step"))
     freeze: int = _learning(0, "How many of the backbone's first stages stay fixed. The stem is the first", 0)
+    drop_patches: float = _learning(
+        0.0,
+        "The share of an image's patches that a vision transformer skips in training, to save time",
+        0,
+        0.9,
+    )
     keep: str = _own(
         "last",
         "Which epoch's weights are kept: the last, or those with the best validation score",

@@ -47,7 +47,7 @@ def estimate(spec: NetworkSpec, rows: dict[str, int], gpu: bool) -> Cost:
     def forward(rates: Rates) -> np.ndarray:
         return multiplies * rates.multiply + activations * rates.activation
 
-    step = train.batch_size * forward(rates) @ (1 + BACKWARD * backward)
+    step = train.batch_size * (1 - train.drop_patches) * forward(rates) @ (1 + BACKWARD * backward)
     step += trained * rates.parameter + len(backward) * rates.layer
     epoch = steps_per_epoch(train, rows["train"]) * step + rows["validation"] * forward(rates).sum()
     kept = int(activations @ backward + 4 * activations.max())

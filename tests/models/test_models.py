@@ -95,11 +95,23 @@ def test_missing_damaged_or_wrong_weights_are_an_error(tmp_path, content):
         (["grid.backbones=[regnety_002.pycls]"], "did you mean regnety_002.pycls_in1k"),
         (["grid.backbones=[inception_v3]", "data.size=32"], "does not run at data.size=32"),
         (["train.freeze=9"], "at most 5"),
+        (["train.drop_patches=0.5"], "needs a plain vision transformer"),
     ],
 )
 def test_a_backbone_that_cannot_run_is_refused(settings, message):
     with pytest.raises(UserError, match=message):
         check_builds(list_classifiers(load_recipe("demo", settings)))
+
+
+def test_a_transformer_skips_patches_only_in_training():
+    network, seen = Network(Architecture("test_vit", ("linear",), 3, 64)), []
+    names = network.state_dict().keys()
+    network.drop_patches(0.75)
+    network.trunk.blocks.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[1]))
+    images = torch.zeros(2, 64, 64, 3, dtype=torch.uint8)
+    network.train()(images)
+    network.probabilities(images)
+    assert seen == [1 + 4, 1 + 16] and network.state_dict().keys() == names
 
 
 @pytest.mark.parametrize(

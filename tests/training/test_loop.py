@@ -50,6 +50,7 @@ def test_a_member_trains_to_the_same_result_alone_and_in_a_cohort(bench, dropout
         (["train.precision=fp32", "train.weight_decay=0.1", "train.freeze=2"], "test_resnet/soft"),
         (["train.keep=best", "train.schedule=plateau", "train.patience=1"], "test_resnet/plain"),
         (["grid.share_trunk=true"], "test_resnet/plain+soft"),
+        (["grid.backbones=[test_vit]", "grid.heads=[linear]", "train.drop_patches=0.5"], "test_vit/linear"),
     ],
 )
 def test_resumed_equals_uninterrupted(bench, dropout, settings, network):

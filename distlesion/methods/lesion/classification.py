@@ -49,7 +49,7 @@ class Classification(Task[ClassifierSpec]):
     @classmethod
     def sizes(cls, spec: ClassifierSpec) -> list[Size]:
         architecture = replace(Architecture.of(spec.config, _CLASSES), heads=HEADS)
-        sizes = _trace(architecture, spec.train.freeze)
+        sizes = _trace(architecture, spec.train.freeze, spec.train.drop_patches)
         return [sizes[part] for part in ("trunk", *spec.config.grid.heads)]
 
     def create_network(self, spec: ClassifierSpec) -> Network:
@@ -58,6 +58,7 @@ class Classification(Task[ClassifierSpec]):
         weights = find_weights(spec.backbone, config.grid.weights, own=own) if spec.pretrained else None
         network = Network(Architecture.of(config, len(self.batches.shares)), weights)
         network.freeze(config.train.freeze)
+        network.drop_patches(config.train.drop_patches)
         return network
 
     def create_loss(self, spec: ClassifierSpec) -> Loss:
@@ -165,11 +166,12 @@ def _digest(network: Network) -> str:
 
 
 @cache
-def _trace(architecture: Architecture, freeze: int) -> dict[str, Size]:
+def _trace(architecture: Architecture, freeze: int, dropped: float) -> dict[str, Size]:
     side = architecture.size
     try:
         network = empty_network(architecture)
         network.freeze(freeze)
+        network.drop_patches(dropped)
         sizes = measure_sizes(network, [network.trunk, *network.heads], (side, side, 3))
     except (AssertionError, RuntimeError, ValueError) as error:
         raise UserError(

@@ -171,6 +171,9 @@ def _networks(
         f"The optimiser was {_by_backbone(specs, describe_optimiser)}.",
         f"The learning rate was {rates}, {_by_backbone(specs, describe_schedule)}.",
         f"A backbone kept {frozen} fixed." if any(own.freeze for own in trains) else "",
+        f"Training skipped {_by_backbone(specs, _dropped)}."
+        if any(own.drop_patches for own in trains)
+        else "",
         f"Classes were drawn {_by_backbone(specs, _sampling)}.",
         "Balanced means that each class was cut to the size of the rarest." if balanced else "",
         "Each class was first cut to the size of the rarest." if downsampled else "",
@@ -189,6 +192,11 @@ def _length(config: LesionConfig) -> str:
 
 def _frozen(config: LesionConfig) -> str:
     return f"its first {counted(config.train.freeze, 'stage')}" if config.train.freeze else "no stage"
+
+
+def _dropped(config: LesionConfig) -> str:
+    share = config.train.drop_patches
+    return f"a random {share:.0%} of each image's patches" if share else "no part of an image"
 
 
 def _sampling(config: LesionConfig) -> str:
