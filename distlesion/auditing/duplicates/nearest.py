@@ -13,7 +13,8 @@ import numpy as np
 
 from distlesion.auditing.duplicates.workspace import THREADS, Workspace
 
-MAX_EXACT = 50_000  # up to about here, comparing every pair is also the quicker way
+# The index misses some pairs. Up to here, an exact search is a small part of the audit's time.
+MAX_EXACT = 200_000
 STAGE = "Finding similar images"
 
 
