@@ -1,6 +1,5 @@
 """The task of a classifier: its loss, what is measured after each epoch, and its saved predictions."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cache, cached_property
@@ -44,7 +43,7 @@ class Classification(Task[ClassifierSpec]):
         self.batches = Batches(
             self.pixels["train"], self.labels["train"], len(split.classes), spec.batch_settings, *place
         )
-        self._validated: dict[str, np.ndarray] = {}  # `_first_view` after a last epoch, by `_digest`
+        self._validated: dict[str, np.ndarray] = {}  # each network's `_first_view` after its last epoch
 
     @classmethod
     def sizes(cls, spec: ClassifierSpec) -> list[Size]:
@@ -71,9 +70,8 @@ class Classification(Task[ClassifierSpec]):
         """The last epoch is validated in float32, so that `finish` need not predict those rows again."""
         if learner.epoch + 1 < learner.train.epochs:
             return super().measure(learner)
-        network = learner.network
-        self._validated[_digest(network)] = frozen = self._first_view(network, "validation")
-        return self._score(network, frozen)
+        self._validated[learner.spec.name] = frozen = self._first_view(learner.network, "validation")
+        return self._score(learner.network, frozen)
 
     def finish(self, learner: Learner) -> dict[str, Any]:
         """Trains any metadata network, then saves the predictions for the validation and test rows.
@@ -83,7 +81,8 @@ class Classification(Task[ClassifierSpec]):
         network, config = learner.network, learner.spec.config
         fields = {part: [self.dataset.sources[row.image].fields for row in self.rows[part]] for part in PARTS}
         encoder, facts = FieldEncoder.fit(fields["train"]) if any(fields["train"]) else None, {}
-        if (validated := self._validated.pop(_digest(network), None)) is None:
+        validated = self._validated.pop(learner.spec.name, None)
+        if validated is None or learner.kept_epoch < learner.train.epochs:
             validated = self._first_view(network, "validation")
         if encoder:
             with learner.autocast():
@@ -155,14 +154,6 @@ class Classification(Task[ClassifierSpec]):
         labels = torch.from_numpy(self.labels["validation"])
         validation = familiarity.fit(vectors[: len(labels)], labels, torch.from_numpy(groups))
         return torch.cat([validation, *map(familiarity, vectors[len(labels) :].split(1024))]).numpy()
-
-
-def _digest(network: Network) -> str:
-    """Of its weights, which may have given way to another epoch's since they were validated."""
-    digest = hashlib.sha256()
-    for tensor in network.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.hexdigest()
 
 
 @cache
