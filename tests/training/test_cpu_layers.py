@@ -120,6 +120,13 @@ def test_a_fused_norm_gives_torchs_outputs_gradients_and_statistics(activation, 
     assert [close(found, wanted, share) for found, wanted in zip(*results, strict=True)] == [True] * 8
 
 
+def test_a_fused_silu_is_exact_over_the_whole_range():
+    values = torch.cat([torch.linspace(-60, 60, 4092), torch.tensor([-1e4, -90, 90, 1e4])]).view(8, 8, 8, 8)
+    exact = BatchNormAct2d(8, eps=1e-30, act_layer=nn.SiLU).eval()
+    with torch.no_grad():
+        assert torch.allclose(fused(exact)(values), exact(values), rtol=1e-5, atol=1e-20)
+
+
 @pytest.mark.parametrize("activation", [nn.Identity, nn.ReLU, nn.SiLU])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])

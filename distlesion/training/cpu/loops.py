@@ -14,6 +14,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import overload
 from numpy import float32, uint32
 from torch import Tensor
@@ -26,6 +27,8 @@ if not _config.CACHE_DIR and not os.access(os.path.dirname(__file__), os.W_OK):
     _config.CACHE_DIR = str(cache_folder("kernels"))
 if sys.platform != "linux":  # only there do Numba and PyTorch share one OpenMP
     _config.THREADING_LAYER = "workqueue"
+if _config.CPU_FEATURES is None and "+avx512f" in (_features := get_host_cpu_features()):
+    _config.CPU_FEATURES = f"{_features},-prefer-256-bit"  # on Intel, LLVM would use half of each register
 
 # Not all of fastmath: a network that diverges must still show it.
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract", "arcp"}, "error_model": "numpy", "cache": True}

@@ -12,20 +12,21 @@ from numpy import float32, int32
 from distlesion.training.cpu.loops import parallel, read, rounded, serial
 
 LINEAR, RELU, SILU = range(3)
+_MINUS_LOG2_E = float32(-1 / np.log(2))
+# Adding this rounds a float32 to a whole number n, and leaves the exponent bits of 2 ** n in its lowest bits.
+_SHIFT = float32(1.5 * 2**23 + 127)
 
 
 @serial
-def _sigmoid(z: Any) -> Any:
-    """To float32's precision. A call of exp would keep the loop around it from using vector instructions."""
-    power = z * float32(-1.442695041)
-    power = power if power > float32(-100) else float32(-100)
-    power = power if power < float32(100) else float32(100)
-    whole = np.floor(power + float32(0.5))
-    rest = power - whole
-    series = float32(0.009618057) + rest * (float32(0.001340043) + rest * float32(0.0001546144))
-    series = float32(0.6931472) + rest * (float32(0.2402265) + rest * (float32(0.05550327) + rest * series))
-    exponent = int32((int32(whole) + int32(127)) << int32(23)).view(float32)
-    return float32(1) / (float32(1) + (float32(1) + rest * series) * exponent)
+def _over_sigmoid(z: Any) -> Any:
+    """1 + exp(-z), to float32's precision. A call of exp would keep a loop from using vector instructions."""
+    z = z if z > float32(-69) else float32(-69)
+    z = z if z < float32(69) else float32(69)
+    shifted = float32(z * _MINUS_LOG2_E + _SHIFT)
+    rest = z * _MINUS_LOG2_E - (shifted - _SHIFT)
+    series = float32(0.05550713) + rest * (float32(0.009675541) + rest * float32(0.001327647))
+    series = float32(1) + rest * (float32(0.693147) + rest * (float32(0.2402212) + rest * series))
+    return float32(1) + series * int32(shifted.view(int32) << int32(23)).view(float32)
 
 
 @serial
@@ -62,7 +63,7 @@ def _activate(x: Any, mean: Any, scale: Any, bias: Any, activation: int, y: Any)
             if activation == SILU:
                 for c in range(len(values)):
                     z = (read(values[c]) - mean[c]) * scale[c] + bias[c]
-                    out[c] = rounded(z * _sigmoid(z), y)
+                    out[c] = rounded(z / _over_sigmoid(z), y)
             else:
                 floor = float32(0 if activation == RELU else -np.inf)
                 for c in range(len(values)):
@@ -82,7 +83,7 @@ def _before_activation(
             if activation == SILU:
                 for c in range(len(values)):
                     z = (read(values[c]) - mean[c]) * scale[c] + bias[c]
-                    gate = _sigmoid(z)
+                    gate = float32(1) / _over_sigmoid(z)
                     out[c] = rounded(read(given[c]) * gate * (float32(1) + z * (float32(1) - gate)), dz)
             else:
                 floor = float32(0 if activation == RELU else -np.inf)
