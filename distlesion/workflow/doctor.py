@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from distlesion.auditing.duplicates.embedding import BACKBONE, Embedder
 from distlesion.core.display import Display
 from distlesion.core.errors import UserError
 from distlesion.core.files import write_text
@@ -52,7 +53,11 @@ def examine(config: Config, specs: Sequence[NetworkSpec], run: RunFolder | None)
 
         def weights() -> str:
             fetch_inputs([], config)
-            return ", ".join(fetch_weights(specs)) or "none needed"
+            if not (names := ", ".join(fetch_weights(specs))):
+                return "none needed"
+            if Embedder(config.grid.weights).ready:
+                return f"{names}, and the audit's {BACKBONE}"
+            return f"{names}. The audit lacks {BACKBONE}, so it will find fewer photographs of one lesion"
 
         checks.append(_attempt("devices", connect))
         if checks[0].passed:

@@ -5,6 +5,7 @@ import yaml
 
 import distlesion
 from distlesion import UserError
+from distlesion.auditing.duplicates.embedding import Embedder
 from distlesion.cli import main
 from distlesion.execution import nodes
 from distlesion.execution.executor import Executor
@@ -38,6 +39,14 @@ def test_a_failure_names_its_remedy(tmp_path, setting, name, remedy):
     settings = [*PLAIN, *setting.format(tmp_path).split()]
     (failed,) = (check for check in distlesion.doctor(None, settings) if not check.passed)
     assert failed.name == name and remedy in str(failed)
+
+
+@pytest.mark.parametrize(("ready", "said"), [(True, "and the audit's"), (False, "The audit lacks")])
+def test_it_fetches_the_audits_weights_too(monkeypatch, ready, said):
+    monkeypatch.setattr("distlesion.workflow.doctor.check_weights", lambda *_: None)
+    monkeypatch.setattr(Embedder, "ready", ready)
+    weights = distlesion.doctor(None, [*PLAIN, "grid.pretrained=true"])[-1]
+    assert weights.passed and f"{said} regnety_002" in weights.text
 
 
 class OddNode(Executor):
