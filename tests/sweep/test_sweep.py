@@ -113,7 +113,7 @@ def test_a_setting_is_searched_only_where_it_has_an_effect(recipe, space, idle, 
 
 def test_a_given_setting_leaves_the_space():
     assert "train.lr" in read_space(load_recipe("quick"))
-    for given in ("train.lr=0.01", "per_backbone={efficientnet_b0.ra_in1k: {train.lr: 0.01}}"):
+    for given in ("train.lr=0.01", "per_backbone={tf_efficientnet_b0.ns_jft_in1k: {train.lr: 0.01}}"):
         assert "train.lr" not in read_space(load_recipe("quick", [given]))
     assert "train.lr" not in read_space(load_recipe("isic2019", ["train.lr=0.01"]))
     with pytest.raises(UserError, match="keep one"):
