@@ -12,7 +12,7 @@ augment: {brightness: 0.1, contrast: 0.15, tint: 0.05}
 train:
   epochs: 2
   min_epoch_size: 1000
-  max_epoch_size: 7200
+  max_epoch_size: 3600
   batch_size: 16
   lr: 0.0006
   weight_decay: 0.05

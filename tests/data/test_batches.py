@@ -73,7 +73,7 @@ def test_every_batch_is_full(pixels, size):
 
 
 @pytest.mark.parametrize(
-    ("rows", "size", "steps"), [(100, None, 62), (3200, None, 200), (10**5, None, 450), (9, 64, 4)]
+    ("rows", "size", "steps"), [(100, None, 62), (3200, None, 200), (10**5, None, 225), (9, 64, 4)]
 )
 def test_the_bounds_on_an_epoch_give_way_to_its_size(rows, size, steps):
     assert steps_per_epoch(load_recipe("quick", {"train.epoch_size": size}).train, rows) == steps
