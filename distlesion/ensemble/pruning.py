@@ -1,17 +1,15 @@
 """Chooses the few members that keep an ensemble's validation score."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from distlesion.core.scores import balanced_accuracy, confusion
 from distlesion.ensemble.trust import class_weights
 
 PARTS = 5
-# Balanced accuracy can hold by luck, so the steadier Brier score is tested too. Its rise, plus a standard
-# error, must stay within this. With few rows the error is large, and so more members stay.
-BRIER_TOLERANCE = 0.025
+MARGIN = 1.645  # standard errors, for a one-sided 95% bound
+BRIER_TOLERANCE = 0.025  # balanced accuracy can hold by luck, so the steadier Brier score is tested too
 # The cost of running the whole ensemble, counted in Brier score. It only decides between near equals.
 PRICE = 0.01
 
@@ -58,13 +56,16 @@ def prune(
     """
     everyone = np.flatnonzero(pools[0].weights).tolist()
     whole, parts = pools[0].mean(everyone), np.unique(groups, return_inverse=True)[1] % PARTS
-    least, weights = balanced_accuracy(confusion(whole, labels)) - tolerance, class_weights(labels)
+    weights = class_weights(labels)
+
+    def worsening(loss: Callable[[np.ndarray, np.ndarray], np.ndarray], probabilities: np.ndarray) -> float:
+        """An upper bound on the rise in a loss. With few rows it is high, so more members stay."""
+        rises = loss(probabilities, labels) - loss(whole, labels)
+        return float(weights @ rises + MARGIN * np.linalg.norm(weights * (rises - weights @ rises)))
 
     def keeps_score(probabilities: np.ndarray) -> bool:
-        accurate = balanced_accuracy(confusion(probabilities, labels)) >= least - 1e-9
-        rises = _squared_errors(probabilities, labels) - _squared_errors(whole, labels)
-        error = np.linalg.norm(weights * (rises - weights @ rises))
-        return accurate and bool(weights @ rises + error <= max(BRIER_TOLERANCE, tolerance))
+        accurate = worsening(_mistakes, probabilities) <= tolerance + 1e-9
+        return accurate and worsening(_squared_errors, probabilities) <= max(BRIER_TOLERANCE, tolerance)
 
     offers = [(0, everyone)]
     for index, pool in enumerate(pools if parts.any() else []):
@@ -77,6 +78,11 @@ def prune(
                 offers.append((index, kept))
                 break
     return min(offers, key=lambda offer: (pools[offer[0]].cost(offer[1]), len(offer[1])))
+
+
+def _mistakes(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """One for each row. Their mean for equally common classes is 1 less the balanced accuracy."""
+    return (probabilities.argmax(-1) != labels).astype(float)
 
 
 def _squared_errors(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ class CompareConfig:
 @dataclass
 class ExportConfig:
     prune: bool = setting(True, "Keep only the members that the validation score needs")
-    tolerance: float = setting(0.015, "How much balanced accuracy pruning may lose on validation rows", 0, 1)
+    tolerance: float = setting(0.01, "How much balanced accuracy pruning may lose on validation rows", 0, 1)
     digests: bool = setting(True, "Include the SHA-256 of each training and validation image")
     sketches: bool = setting(False, "Also include `sketches.bin`, by which `evaluate` knows resized copies")
 

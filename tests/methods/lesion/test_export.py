@@ -29,6 +29,7 @@ from distlesion.models.network import Network
 from distlesion.runs.exports import ExportFolder
 from distlesion.runs.folder import read_json, write_json
 from distlesion.runs.predictions import read_table, write_table
+from distlesion.settings.verbs import ExportConfig
 from distlesion.training.checkpoints import load_tensors, save_tensors
 from distlesion.workflow.card import render_card
 from distlesion.workflow.exporting import new_export
@@ -331,7 +332,7 @@ def simulate(rng, noises, rows, costs=None):
 
 
 def choose(pools, labels):
-    return prune(pools, labels, list(map(str, range(len(labels)))), 0.015)
+    return prune(pools, labels, list(map(str, range(len(labels)))), ExportConfig().tolerance)
 
 
 def test_pruning_keeps_the_member_that_carries_the_score():
@@ -346,6 +347,16 @@ def test_of_equal_members_and_of_equal_ways_to_predict_the_cheaper_stays():
     assert choose([twins], labels) == (0, [1])
     assert choose([twins, cheap], labels) == (1, [1])
     assert choose([twins, replace(cheap, probabilities=cheap.probabilities[..., ::-1])], labels) == (0, [1])
+
+
+def test_a_member_stays_if_the_rows_are_too_few_to_show_that_the_other_does_as_well():
+    labels = np.arange(200) % 2
+    right = np.full((2, 200), 0.9)
+    right[:, :40] = [[0.49] * 20 + [0.51] * 20, [0.53] * 20 + [0.47] * 20]  # alone, each misses 20 rows
+    probabilities = np.where(labels[:, None] == [0, 1], right[..., None], 1 - right[..., None])
+    pool = Pool(probabilities, np.ones(2), np.arange(2), np.array([1.0, 9]))
+    alone, both = (balanced_accuracy(confusion(pool.mean(kept), labels)) for kept in ([0], [0, 1]))
+    assert alone == both and choose([pool], labels)[1] != [0]
 
 
 def test_heads_on_one_trunk_share_its_cost():
