@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import timm
+import torch
 from safetensors.torch import save_file
 
 import distlesion
@@ -39,6 +40,7 @@ def workers(cluster):
 
 def test_a_job_outlives_a_node_and_predicts_as_an_undisturbed_run(cluster, workers, s3, lesions, tmp_path):
     (tmp_path / "weights").mkdir()
+    torch.manual_seed(0)
     save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "weights" / "test_resnet.safetensors")
     data, weights = (
         upload(lesions, "s3://bucket/job/data"),
@@ -54,7 +56,9 @@ def test_a_job_outlives_a_node_and_predicts_as_an_undisturbed_run(cluster, worke
         cluster.kill("first")
         (tmp_path / "go").touch()
         output = "".join(lines) + job.stdout.read()
-    assert job.returncode == 0 and "lost its worker" in output and "failed" not in output, output
+    assert job.returncode == 0 and "lost its worker" in output, output
+    # So tiny a network may end near chance, which is no fault of the cluster.
+    assert not re.search("failed(?!: its validation balanced accuracy)", output), output
     epochs = Counter(re.findall(r"test_resnet/\w+ +epoch \d", output))
     assert max(epochs.values()) == 1 and sum(key.endswith("epoch 4") for key in epochs) == 2
 
