@@ -132,7 +132,7 @@ def test_audit_prints_json_alone_on_standard_output(lesions, capsys):
         ("train demo --data DATA --out run grid.backbones=[regnet]", "did you mean"),
         ("train demo --data DATA --out run train.workers=16 compute.cpus=2 compute.device=cpu", "do not fit"),
         ("train demo --data DATA --out run data.label_map={synthetic_red:~prediction}", "another column"),
-        ("train quick --data DATA --out run grid.weights=DATA", "no weights for tf_efficientnet"),
+        ("train quick --data DATA --out run grid.weights=DATA", "no weights for tf_efficientnet_b0"),
         ("predict DATA DATA --out p.csv", "not a distlesion run"),
         ("export DATA --out model tolerence=1", "did you mean tolerance"),
         ("audit nowhere", "nowhere"),

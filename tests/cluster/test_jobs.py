@@ -56,9 +56,7 @@ def test_a_job_outlives_a_node_and_predicts_as_an_undisturbed_run(cluster, worke
         cluster.kill("first")
         (tmp_path / "go").touch()
         output = "".join(lines) + job.stdout.read()
-    assert job.returncode == 0 and "lost its worker" in output, output
-    # So tiny a network may end near chance, which is no fault of the cluster.
-    assert not re.search("failed(?!: its validation balanced accuracy)", output), output
+    assert job.returncode == 0 and "lost its worker" in output and "failed" not in output, output
     epochs = Counter(re.findall(r"test_resnet/\w+ +epoch \d", output))
     assert max(epochs.values()) == 1 and sum(key.endswith("epoch 4") for key in epochs) == 2
 
